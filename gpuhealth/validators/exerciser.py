@@ -12,8 +12,8 @@ from gpuhealth.validators.checks import View
 from gpuhealth.validators.checks.temperature import SAMPLES_AT_LIMIT
 from gpuhealth.validators.crew import Crew, Team
 from gpuhealth.validators.failures import Failure
-from gpuhealth.validators.plan import BY_NAME, Plan, Test
-from gpuhealth.validators.results import Judgement, TestResult, identity
+from gpuhealth.validators.plan import Plan, Test
+from gpuhealth.validators.results import Judgement, gpus_of, identity
 from gpuhealth.validators.session import Subject
 from gpuhealth.validators.watch import Watch
 from gpuhealth.validators.weighing import weigh
@@ -24,11 +24,13 @@ _GUARDS = ("inventory", "temperature")
 
 
 class Exerciser:
-    def __init__(self, plan: Plan, watch: Watch, rows: Sequence[TestResult], config: Config) -> None:
+    def __init__(
+        self, plan: Plan, watch: Watch, found: Sequence[tuple[str, Finding]], config: Config
+    ) -> None:
         """`config` is the workers'."""
         self._plan = plan
         self._watch = watch
-        self._rows = rows  # grows as tests end
+        self._found = found  # by test. It grows as they end
         self._subjects = [
             Subject(gpu, position)
             for gpu in watch.view().gpus
@@ -59,17 +61,12 @@ class Exerciser:
             catalogue.finding("gpu.no-instance", gpu, "it has no partition to run on") for gpu in empty
         ]
 
-    def _live_rows(self) -> list[TestResult]:
-        return [row for row in self._rows if BY_NAME[row.name].mode != "record"]
-
     def _unfit(self, test: Test, more: Sequence[Finding]) -> dict[int | None, str]:
         """The GPUs that this test must leave alone, and why."""
         reasons: dict[int | None, str] = {
             gpu.index: gpu.presence_reason for gpu in self._watch.view().gpus if gpu.presence != "ok"
         }
-        # What is only on record stops nothing, or no test could clear it.
-        earlier = [(row.name, each) for row in self._live_rows() for each in row.findings]
-        for name, each in [*earlier, *((test.name, each) for each in more)]:
+        for name, each in [*self._found, *((test.name, each) for each in more)]:
             corrupts = each.status == "fail" and each.id.startswith(("sdc.", "link.corrupt"))
             no_runtime = name == "context" and each.id.startswith("test.") and test.mode != "command"
             if (
@@ -77,7 +74,7 @@ class Exerciser:
                 or no_runtime
                 or (corrupts and test.mode == "together")
             ):
-                for index in each.involves or ([] if each.gpu is None else [each.gpu]):
+                for index in gpus_of(each):
                     reasons.setdefault(index, f"not run, after {each.id}")
         return reasons
 
@@ -183,15 +180,10 @@ class Exerciser:
     def _judge(
         self, test: Test, outcomes: Mapping[Team, Done | Failure | None], crowded: set[int]
     ) -> Judgement:
-        proven = (
-            each
-            for row in self._live_rows()
-            for each in row.findings
-            if each.status == "fail" and each.id.startswith("sdc.")
-        )
+        proven = (each for _, each in self._found if each.status == "fail" and each.id.startswith("sdc."))
         view = replace(self._watch.view(), corrupting=frozenset(each.gpu for each in proven))
         readings = self._check(view, [each.name for each in self._plan.tests if each.mode == "check"])
         judgement = weigh(test.name, outcomes, view, readings, crowded)
-        known_before = {identity(each) for row in self._live_rows() for each in row.findings}
+        known_before = {identity(each) for _, each in self._found}
         judgement.findings += [each for each in readings if identity(each) not in known_before]
         return judgement

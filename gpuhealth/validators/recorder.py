@@ -13,10 +13,11 @@ from gpuhealth.store.book import LastResult
 from gpuhealth.validators import catalogue, host, kernel_log
 from gpuhealth.validators.ledger import LEVEL_2, SAMPLES, Keeper, Ledger, LogFeed, log_feed
 from gpuhealth.validators.plan import BY_NAME, TESTS, Plan, Test
-from gpuhealth.validators.results import Judgement, TestResult, identity
+from gpuhealth.validators.results import Judgement, TestResult, gpus_of, identity
 
 _LOG_SECONDS = 10
 _PROOF = {"context", "memory", "sdc"}  # of level 2, what may not be skipped
+_INCOMPLETE = ("test.", "replay.failed")  # the findings of a load test that did not do all its work
 
 
 def _held_until_retested(finding: Finding, test: str) -> Finding:
@@ -33,13 +34,14 @@ class Recorder:
     def __init__(self, config: Config, plan: Plan, writes: bool) -> None:
         self.ledger = Ledger(config, is_simulated(), boot_id())
         self.silenced: dict[object, Finding] = {}
+        # By test, before silences and `observe`. Those change a verdict, not what is safe or proven.
+        self.found: list[tuple[str, Finding]] = []
         self.began = time.time()
         self._config = config
         if config.kernel_log:
             kernel_log.load(config)  # a mistake is refused now, and not after the load tests
         self._plan = plan
         self._keeper = Keeper(self.ledger, config.timeouts.store, writes)
-        self._failed: set[tuple[str, int | None]] = set()  # tests and GPUs, before silences and `observe`
         self._host: host.HostChecks | None = None
         self._host_judgements: dict[str, Judgement] = {}
 
@@ -92,42 +94,47 @@ class Recorder:
             each if each.status == "unknown" else _held_until_retested(each, test.name)
             for each in judgement.findings
         ]
-        for each in found:
-            if each.status == "fail" and self.ledger.policy.mode(each.id) != "off":
-                self._failed |= {(test.name, index) for index in each.involves or [each.gpu]}
         self.ledger.add(test.name, (each for each in found if each.status != "unknown"))
         if self.ledger.urgent:
             self._keeper.sync()
         return replace(judgement, findings=found)
 
-    def weighed(self, judgement: Judgement) -> Judgement:
-        """After the site's policy and silences."""
-        kept = []
-        for finding in filter(
-            None, map(self.ledger.policy.apply, map(self.ledger.annotated, judgement.findings))
-        ):
-            if self.ledger.silence_for(finding):
-                self.silenced[identity(finding)] = finding
-            else:
+    def weighed(self, test: Test, judgement: Judgement) -> Judgement:
+        """After the site's policy and silences. A test that did not run is no pass, whatever they hide."""
+        kept, not_run = [], dict(judgement.not_run)
+        for found in judgement.findings:
+            finding = self.ledger.policy.apply(self.ledger.annotated(found))
+            # What is only on record stops nothing, or no test could clear it.
+            if test.mode != "record" and (finding or found.status == "unknown"):
+                self.found.append((test.name, found))
+            if finding and not self.ledger.silence_for(finding):
                 kept.append(finding)
-        return replace(judgement, findings=kept)
+                continue
+            if finding:
+                self.silenced[identity(finding)] = finding
+            if test.loads and found.id.startswith(_INCOMPLETE):
+                not_run |= dict.fromkeys(gpus_of(found), f"not completed, after {found.id}")
+        return replace(judgement, findings=kept, not_run=not_run)
 
     def credit(self, rows: Sequence[TestResult], everyone: Iterable[int]) -> None:
         """Clear what this iteration's load tests have disproved, and keep their results."""
         loaded = [
             row for row in rows if row.gpu is not None and row.name in BY_NAME and BY_NAME[row.name].loads
         ]
-        loaded = [replace(x, status="fail") if (x.name, x.gpu) in self._failed else x for x in loaded]
-        ids, now = self.ledger.seats, time.time()
+        failed = {(name, gpu) for name, each in self.found if each.status == "fail" for gpu in gpus_of(each)}
+        loaded = [replace(x, status="fail") if (x.name, x.gpu) in failed else x for x in loaded]
+        seats, now = self.ledger.seats, time.time()
         self.ledger.keep_results(
-            LastResult(ids.ids[ids.addresses[row.gpu or 0]], row.name, row.status, now, self.ledger.simulated)
+            LastResult(
+                seats.ids[seats.addresses[row.gpu or 0]], row.name, row.status, now, self.ledger.simulated
+            )
             for row in loaded
             if row.status != "skip" and not row.reason
         )
         passed: dict[str, set[int | None]] = {}
         for row in (each for each in loaded if each.status in ("pass", "warn")):
             passed.setdefault(row.name, set()).add(row.gpu)
-        spoiled = {row.gpu for row in rows if row.status in ("fail", "unknown")}
+        spoiled = {row.gpu for row in rows if row.status in ("fail", "unknown")} | {gpu for _, gpu in failed}
         if {each.name for each in TESTS if each.level == 2} <= {row.name for row in loaded}:
             passed[LEVEL_2] = set.intersection(*(passed.get(name, set()) for name in _PROOF)) - spoiled
         whole = set(everyone)

@@ -60,6 +60,10 @@ class Judgement:
         return rows
 
 
+def gpus_of(finding: Finding) -> tuple[int, ...]:
+    return finding.involves or (() if finding.gpu is None else (finding.gpu,))
+
+
 def identity(finding: Finding) -> tuple[object, ...]:
     """Equal for two sightings of one problem."""
     where = finding.gpu, finding.pci, finding.device, finding.involves

@@ -76,7 +76,7 @@ class _Run:
         if test.loads:
             judgement = self._recorder.load_test(test, judgement)
         seconds = time.monotonic() - self._test_started
-        self.rows += self._recorder.weighed(judgement).results(
+        self.rows += self._recorder.weighed(test, judgement).results(
             test.name, self.gpus, seconds, iteration, of_node=test.mode == "host"
         )
         del self.waiting[0]
@@ -133,7 +133,7 @@ class _Run:
 
                 held.enter_context(locks.exclusive(self.gpus))
                 if config := self._for_workers(watch.config):
-                    exerciser = Exerciser(self.plan, watch, self.rows, config)
+                    exerciser = Exerciser(self.plan, watch, self._recorder.found, config)
                     held.callback(exerciser.close)
             while self.waiting:
                 iteration, test = self.waiting[0]

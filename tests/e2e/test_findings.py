@@ -103,6 +103,38 @@ def test_a_trial_or_a_silence_makes_no_failure_disappear(tmp_path):
     assert ("xid.48", "fail", 1) in silenced.problems
 
 
+def test_hiding_a_finding_loads_no_busy_gpu_and_passes_no_test_that_did_not_run(tmp_path):
+    (tmp_path / "off.yaml").write_text("rules: {gpu.busy: off}")
+    _, _, tested = in_one_boot(
+        "h100",
+        "busy:gpu=0 xid:gpu=1,code=48 no-launch:gpu=1",
+        "gpuhealth diag",
+        "gpuhealth findings silence 'test.*'",
+        f"gpuhealth diag -j -r 2 -c {tmp_path}/off.yaml",
+    )
+    assert (tested.statuses("context"), tested.statuses("memory")) == (["unknown"] * 2, ["unknown"] * 2)
+    assert tested.test("memory", 0)["reason"] == "not run, after gpu.busy"
+    assert tested.test("context", 1)["reason"] == "not completed, after test.checker"
+    assert tested.problems == {("xid.48", "fail", 1)}
+
+
+def test_a_trial_stores_a_state_once_and_takes_no_failure_for_a_pass(tmp_path):
+    (tmp_path / "trial.yaml").write_text("rules: {'*': observe}")
+    _, _, stored = in_one_boot(
+        "h100",
+        "link-down:gpu=0 xid:gpu=all,code=48 slow:gpu=1,factor=0.75",
+        "gpuhealth diag",
+        f"gpuhealth diag -r 2 -c {tmp_path}/trial.yaml",
+        "gpuhealth findings -j",
+    )
+    assert sorted((each["id"], each["gpu"]) for each in stored.findings if each["drain"]) == [
+        ("link.down", 0),
+        ("speed.memory", 1),
+        ("xid.48", 0),
+        ("xid.48", 1),
+    ]
+
+
 def test_a_failure_outlasts_a_hung_store(tmp_path, state):
     (tmp_path / "state").mkdir()
     os.mkfifo(tmp_path / "state/findings.json")
