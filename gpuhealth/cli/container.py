@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from gpuhealth.cli.common import config_option, emit, json_option
-from gpuhealth.containers import runtime
 from gpuhealth.containers import settings as container_settings
 from gpuhealth.containers.runtime.names import catalogue_vendor
 from gpuhealth.core import config
@@ -20,11 +19,11 @@ _VALUES = {
     "name": ("NAME", "Keep the container under this name."),
     "workdir": ("PATH", "The working directory inside."),
     "save": ("FILE", "Write it as a squashfs at the end."),
-    "unshare": ("net,ipc,uts", "More namespaces."),
 }
 _LISTS = {
     "mounts": ("SRC[:DST[:FLAGS]],...", "Bind these. Repeatable."),
     "env": ("NAME,...", "Keep your value of these, over the image's. Repeatable."),
+    "unshare": ("net,ipc,uts", "More namespaces. Repeatable."),
 }
 _SWITCHES = {
     "mount-home": ("no-mount-home", "Bind your home directory."),
@@ -79,7 +78,9 @@ def run(config_path: Path | None, program: tuple[str, ...], **request: Any) -> i
     gpuhealth container run pytorch -- python train.py
     gpuhealth container run --mounts /data rocm/vllm:latest -- vllm serve /data/model
     """
-    return runtime.run(_settings(config_path), request, program)
+    from gpuhealth.containers.runtime import api
+
+    return api.run(_settings(config_path), request, program)
 
 
 @command.command("pull")
@@ -116,7 +117,9 @@ def pull(names: tuple[str, ...], everything: bool, shared: bool, config_path: Pa
 @config_option
 def save(name: str, new_name: str | None, config_path: Path | None) -> int:
     """Keep a container's changes as a small layer in your home, so that its name works on every node."""
-    emit(printable(f"Saved {new_name or name} in {runtime.save(_settings(config_path), name, new_name)}."))
+    from gpuhealth.containers.runtime import api
+
+    emit(printable(f"Saved {new_name or name} in {api.save(_settings(config_path), name, new_name)}."))
     return 0
 
 
@@ -126,13 +129,15 @@ def save(name: str, new_name: str | None, config_path: Path | None) -> int:
 def list_command(as_json: bool, config_path: Path | None) -> int:
     """Show your containers, the images on this node and the catalogue."""
     from gpuhealth.containers import images
+    from gpuhealth.containers.runtime import api
     from gpuhealth.reports import containers
     from gpuhealth.reports.json_format import SCHEMA
 
     settings = _settings(config_path)
-    own, stored, catalogue = runtime.containers(settings), images.listing(settings), _catalogue(settings)
+    own, stored, catalogue = api.containers(settings), images.listing(settings), _catalogue(settings)
     document = {"schema": SCHEMA, "containers": own, "images": stored, "catalogue": catalogue}
-    emit(json.dumps(document, indent=2) if as_json else containers.render(own, stored, catalogue))
+    every_name = {name: catalogue.get(name) for name in settings["catalogue"]}
+    emit(json.dumps(document, indent=2) if as_json else containers.render(own, stored, every_name))
     return 0
 
 
@@ -142,17 +147,18 @@ def list_command(as_json: bool, config_path: Path | None) -> int:
 def remove(names: tuple[str, ...], config_path: Path | None) -> int:
     """Remove containers or images. A container loses its unsaved changes first, and then its save."""
     from gpuhealth.containers import images
-    from gpuhealth.reports.containers import size
+    from gpuhealth.containers.runtime import api
+    from gpuhealth.containers.store.disk import size_text
 
     settings = _settings(config_path)
     for name in names:
-        if any(each["name"] == name for each in runtime.containers(settings)):
-            runtime.remove(settings, name)
-            kept = any(each["name"] == name for each in runtime.containers(settings))
+        if api.exists(settings, name):
+            api.remove(settings, name)
+            kept = api.exists(settings, name)
             emit(printable(f"Removed {'the unsaved changes of ' * kept}the container {name}."))
         else:
             freed = images.remove(settings, _catalogue(settings).get(name, name))
-            emit(printable(f"Removed the image {name}, which freed {size(freed)}."))
+            emit(printable(f"Removed the image {name}, which freed {size_text(freed)}."))
     return 0
 
 
@@ -162,9 +168,9 @@ def remove(names: tuple[str, ...], config_path: Path | None) -> int:
 def prune(everything: bool, config_path: Path | None) -> int:
     """Free the layers that no current tag or file needs."""
     from gpuhealth.containers import images
-    from gpuhealth.reports.containers import size
+    from gpuhealth.containers.store.disk import size_text
 
-    emit(f"Freed {size(images.prune(_settings(config_path), everything))}.")
+    emit(f"Freed {size_text(images.prune(_settings(config_path), everything))}.")
     return 0
 
 
@@ -176,11 +182,11 @@ def cdi_command(output: str | None, as_json: bool, config_path: Path | None) -> 
     """Write the CDI spec that gives Docker and Podman this node's GPUs and RDMA devices by one flag."""
     from gpuhealth.containers import cdi
 
-    settings = config.load(config_path)
+    config.load(config_path)  # only so that a mistake in it is reported
     if output not in (None, "-") or not (as_json or output):
-        cdi.write(settings, output or cdi.DEFAULT_PATH)
+        cdi.write(output or cdi.DEFAULT_PATH)
     if as_json or output == "-":
-        emit(json.dumps(cdi.spec(settings), indent=2))
+        emit(json.dumps(cdi.spec(), indent=2))
     else:
         emit(printable(f"Wrote {output or cdi.DEFAULT_PATH}. Use it with `--device {cdi.KIND}=all`."))
     return 0

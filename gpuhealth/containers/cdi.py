@@ -11,7 +11,6 @@ from gpuhealth.containers.passthrough import hardware, host, nvidia, rdma
 from gpuhealth.containers.passthrough.survey.driver import survey_driver
 from gpuhealth.containers.passthrough.survey.libraries import SYSTEM_DIRECTORIES
 from gpuhealth.containers.passthrough.survey.verbs import survey_host_provider
-from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.paths import write_aside_and_rename
 from gpuhealth.devices.amd.kfd import read_topology
@@ -100,7 +99,7 @@ def _edits(files: Iterable[str], mounts: Mapping[str, str], env: Iterable[str] =
     return {key: value for key, value in edits.items() if value}
 
 
-def spec(config: Config) -> dict[str, Any]:
+def spec() -> dict[str, Any]:
     """A device for each GPU by its index and its UUID, and `all`. Raises CannotRunError."""
     vendor = hardware.driven_vendor()
     gpus = _amd_gpus() if vendor == "amd" else _nvidia_gpus() if vendor else []
@@ -127,12 +126,12 @@ def spec(config: Config) -> dict[str, Any]:
     }
 
 
-def write(config: Config, path: str | Path = DEFAULT_PATH) -> None:
+def write(path: str | Path) -> None:
     """As JSON, which is YAML too. Raises UsageError or CannotRunError."""
     path = Path(path)
     if path.suffix not in (".json", ".yaml"):
         raise UsageError(f"Container runtimes read only specs that end in .json or .yaml, not '{path}'.")
-    content = json.dumps(spec(config), indent=2) + "\n"
+    content = json.dumps(spec(), indent=2) + "\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_aside_and_rename(path, content.encode())

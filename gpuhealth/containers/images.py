@@ -18,14 +18,13 @@ from gpuhealth.containers.store.merged import flatten as _flatten
 from gpuhealth.containers.store.pack import pack
 from gpuhealth.containers.store.records import Record
 from gpuhealth.containers.store.upkeep import keep, listing, prepare_store, prune, release, remove
-from gpuhealth.containers.store.warm import kept
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.text import printable
 
 if TYPE_CHECKING:
     from gpuhealth.containers.registry import Client
 
-__all__ = ["add_layer", "flatten", "keep", "kept", "listing", "obtain", "pack", "prepare_store"]
+__all__ = ["add_layer", "flatten", "keep", "listing", "obtain", "pack", "prepare_store"]
 __all__ += ["prune", "pull", "release", "remove", "resolve"]
 
 Settings = dict[str, Any]

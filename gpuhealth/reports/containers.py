@@ -4,14 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuhealth.containers.store.disk import size_text
 from gpuhealth.reports.page import Page
 from gpuhealth.reports.wording import duration
 
 Row = Mapping[str, Any]
-
-
-def size(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
 
 
 def _state(container: Row) -> str:
@@ -19,7 +16,8 @@ def _state(container: Row) -> str:
     return ", ".join(text for key, text in words.items() if container[key]) or "unchanged"
 
 
-def render(containers: Sequence[Row], images: Sequence[Row], catalogue: Mapping[str, str]) -> str:
+def render(containers: Sequence[Row], images: Sequence[Row], catalogue: Mapping[str, str | None]) -> str:
+    """`catalogue` has None for a name with no image for this node, as on a login node."""
     page = Page()
     if containers:
         page.table(("Container", "Image", "State"), ([x["name"], x["image"], _state(x)] for x in containers))
@@ -29,7 +27,7 @@ def render(containers: Sequence[Row], images: Sequence[Row], catalogue: Mapping[
             [
                 x["reference"],
                 x["digest"][:19],
-                size(x["size"]),
+                size_text(x["size"]),
                 f"{duration(time.time() - x['last_used'])} ago",
                 "yes" * x["shared"],
             ]
@@ -40,5 +38,6 @@ def render(containers: Sequence[Row], images: Sequence[Row], catalogue: Mapping[
         page.line("This node has no image of yours.")
     if catalogue:
         page.gap()
-        page.table(("Catalogue name", "Image"), catalogue.items())
+        names = ([name, image or "none for this node's GPUs"] for name, image in catalogue.items())
+        page.table(("Catalogue name", "Image"), names)
     return str(page)

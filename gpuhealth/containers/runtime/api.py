@@ -17,7 +17,7 @@ from gpuhealth.containers.runtime import (
     saved,
     saving,
 )
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle, explain
+from gpuhealth.containers.runtime.lean import Mistake, Obstacle, explain, say
 from gpuhealth.containers.runtime.request import MODES, Request, account, checked_name
 from gpuhealth.containers.runtime.state import Named, Node
 from gpuhealth.core.errors import CannotRunError, UsageError
@@ -39,9 +39,16 @@ def _home() -> str:
     return account(dict(os.environ))[1]
 
 
+def _working_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise Obstacle("The current directory has been removed. Change to another.") from None
+
+
 def _as_records(request: Mapping[str, Any]) -> dict[str, list[str]]:
     records = {}
-    for key, value in {"cwd": os.getcwd(), "environment": os.environ, **request}.items():
+    for key, value in {"cwd": _working_directory(), "environment": os.environ, **request}.items():
         if isinstance(value, Mapping):
             value = [f"{name}={text}" for name, text in value.items()]
         values = value if isinstance(value, list | tuple) else [value] * (value is not None)
@@ -83,6 +90,12 @@ def remove(settings: Settings, name: str) -> None:
         removal.remove(settings, _home(), name)
 
 
+def exists(settings: Settings, name: str) -> bool:
+    """On this node or as a save, even a damaged one."""
+    with _public_errors():
+        return name in (*Node(settings).names(), *saved.names(_home()))
+
+
 def containers(settings: Settings) -> list[dict[str, Any]]:
     """A row a name: `name`, `image`, `digest`, and whether it is `here`, `running`, `changed` and `saved`.
 
@@ -92,7 +105,11 @@ def containers(settings: Settings) -> list[dict[str, Any]]:
     with _public_errors():
         node, home = Node(settings), _home()
         for name in sorted({*node.names(), *saved.names(home)}):
-            named, manifest = Named(node, name).read(), saved.manifest(home, name)
+            try:
+                named, manifest = Named(node, name).read(), saved.manifest(home, name)
+            except Obstacle as damage:
+                say(str(damage))
+                continue
             changed = named.has_unsaved_changes()
             if facts := (named.record if changed or not manifest else manifest):
                 paths = filter(os.path.exists, saved.layer_paths(home, name, manifest) if manifest else [])

@@ -80,17 +80,27 @@ def choose(named: Named, request: Request, uses: list[Facts]) -> tuple[Image, di
     own = changed or record.get("origin") == "image"
     if request.mode == "create" and (own or manifest):
         raise Mistake(f"The container '{request.name}' already exists, so it cannot be created.")
+
+    def restored() -> tuple[Image, dict[str, str]] | None:
+        """The save in place of this node's copy, unless that would lose changes."""
+        if not manifest or (changed and (being_written or named.has_unsaved_changes())):
+            return None
+        chosen = _from_save(named, request, manifest)
+        named.node.discard(named.upper)
+        return chosen
+
     if manifest and manifest["id"] != record.get("saved"):
-        if changed and (being_written or named.has_unsaved_changes()):
-            say(
-                f"'{request.name}' has changes or is in use on this node, so its newer save is not used here."
-            )
-        else:
-            chosen = _from_save(named, request, manifest)
-            named.node.discard(named.upper)
+        if chosen := restored():
             return chosen
+        say(f"'{request.name}' has changes or is in use on this node, so its newer save is not used here.")
     if own or (manifest and record):
-        image = _own_image(named, request, manifest)
+        if (image := _own_image(named, request, manifest)) is None:
+            if chosen := restored():
+                return chosen
+            raise Obstacle(
+                f"The image of '{request.name}' is gone from the store. "
+                f"Start afresh with `gpuhealth container remove {request.name}`."
+            )
         pin = _pinned(request, catalogue_vendor(settings["catalogue"].get(request.name, {})))
         if record["origin"] == "catalogue" and pin not in (None, record["digest"]):
             say(
@@ -122,15 +132,10 @@ def _from_save(named: Named, request: Request, manifest: dict[str, str]) -> tupl
     return image, record | {"origin": "saved", "saved": manifest["id"]}
 
 
-def _own_image(named: Named, request: Request, manifest: dict[str, str]) -> Image:
+def _own_image(named: Named, request: Request, manifest: dict[str, str]) -> Image | None:
     settings, record = named.node.settings, named.record
-    image: Image | None = warm.kept(settings, named.key)
-    if image is None:
-        raise Obstacle(
-            f"The image of '{request.name}' is gone from the store. "
-            f"Start afresh with `gpuhealth container remove {request.name}`."
-        )
-    if not (image["shared"] and request.writable):
+    image = warm.kept(settings, named.key)
+    if image is None or not (image["shared"] and request.writable):
         return image
     # Root's layers cannot be copied up, so a first write moves the container to the user's own.
     records.close_all(image["locks"])

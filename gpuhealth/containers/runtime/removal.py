@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuhealth.containers.runtime import files, names, saved
-from gpuhealth.containers.runtime.lean import Mistake
+from gpuhealth.containers.runtime.lean import Mistake, Obstacle
 from gpuhealth.containers.runtime.state import Named, Node
 
 TYPE_CHECKING = False
@@ -21,6 +21,13 @@ def _remove_here(node: Node, key: str) -> None:
         names.slow_images().release(node.settings, key)
 
 
+def _may_have_unsaved_changes(named: Named) -> bool:
+    try:
+        return named.read().has_unsaved_changes()
+    except Obstacle:  # Its record is damaged.
+        return True
+
+
 def remove(settings: dict[str, Any], home: str, key: str) -> None:
     """This node's copy if it holds anything of its own, and otherwise the save too."""
     node = Node(settings)
@@ -28,7 +35,7 @@ def remove(settings: dict[str, Any], home: str, key: str) -> None:
     if not here and not at_home:
         known = sorted({*node.names(), *saved.names(home)})
         raise Mistake(f"You have no container named {key!r}. Yours are: {', '.join(known) or 'none'}.")
-    unsaved = here and at_home and Named(node, key).read().has_unsaved_changes()
+    unsaved = here and at_home and _may_have_unsaved_changes(Named(node, key))
     if here:
         _remove_here(node, key)
     if at_home and not unsaved:

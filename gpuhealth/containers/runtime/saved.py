@@ -33,7 +33,7 @@ def manifest(home: str, name: str) -> dict[str, str]:
     found = read_versioned(path) if os.path.exists(path) else {}
     whole = found.get("id", "").isalnum() and found.get("added", "").isdecimal() and found.get("source")
     if found and not (whole and "digest" in found):
-        raise Obstacle(f"{path} is damaged. Remove it with `gpuhealth container remove {name}`.")
+        raise Obstacle(f"{path} is damaged. Save again, or run `gpuhealth container remove {name}`.")
     return found
 
 

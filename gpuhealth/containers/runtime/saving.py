@@ -1,13 +1,14 @@
 """`gpuhealth container save`: a container's changes, as layers in the user's home."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from gpuhealth.containers import images
 from gpuhealth.containers.runtime import files, saved
 from gpuhealth.containers.runtime.lean import Mistake, Obstacle
 from gpuhealth.containers.runtime.state import COPY_WRITTEN, Named, Node, write_versioned
-from gpuhealth.containers.store import records
+from gpuhealth.containers.store import records, warm
 
 
 def save(settings: dict[str, Any], home: str, key: str, name: str) -> str:
@@ -22,7 +23,7 @@ def save(settings: dict[str, Any], home: str, key: str, name: str) -> str:
                 "Without overlayfs the changes cannot be told from the image. Use --container-save."
             )
         # Taken first, so that a write during the save counts as unsaved.
-        fingerprint, held = named.fingerprint(), images.kept(settings, key)
+        fingerprint, held = named.fingerprint(), warm.kept(settings, key)
         try:
             layers = [*_earlier_layers(held, record), *[named.upper] * named.has_changes()]
             manifest = {"id": files.token(), "source": record["source"], "digest": record["digest"]}
@@ -46,15 +47,17 @@ def _earlier_layers(image: dict[str, Any] | None, record: dict[str, str]) -> lis
 def _write(home: str, name: str, manifest: dict[str, str], layers: list[str]) -> None:
     """The manifest comes last, so other nodes see the old save or the new."""
     os.makedirs(saved.directory(home, name), 0o700, exist_ok=True)
-    paths = saved.layer_paths(home, name, manifest)
+    paths, replaced = saved.layer_paths(home, name, manifest), []
     try:
         for layer, path in zip(layers, paths, strict=True):
             images.pack(layer, path)
-        previous = saved.manifest(home, name)
+        with suppress(Obstacle):  # a damaged save is replaced too
+            if previous := saved.manifest(home, name):
+                replaced = saved.layer_paths(home, name, previous)
         write_versioned(saved.manifest_path(home, name), manifest)
     except BaseException:
         for path in paths:
             files.remove_tree(path)
         raise
-    for path in saved.layer_paths(home, name, previous) if previous else []:
+    for path in replaced:
         files.remove_tree(path)

@@ -5,7 +5,6 @@ import re
 import pytest
 
 from gpuhealth.containers import cdi
-from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.devices.device_files import address_of
 from tests.containers.passthrough.trees import LIB, library
@@ -46,7 +45,7 @@ def test_amd_gpus_are_in_pci_order_with_their_partitions_groups_and_rdma(node):
     node.put({provider: library("x"), "/etc/libibverbs.d/bnxt_re.driver": "driver bnxt_re\n"})
     group = os.getgid() or 109
     os.chown(node.root / "dev/kfd", -1, group)
-    spec = cdi.spec(Config())
+    spec = cdi.spec()
     files = valid(spec, node.root)
     assert files[""] == ["/dev/kfd", "/dev/infiniband/rdma_cm", "/dev/infiniband/uverbs0"]
     for index, gpu in enumerate(backend.gpus):
@@ -59,7 +58,7 @@ def test_amd_gpus_are_in_pci_order_with_their_partitions_groups_and_rdma(node):
 
 def test_nvidias_libraries_are_mounted_under_the_names_that_are_loaded(node, tmp_path):
     backend = node.nvidia("580.65.06")
-    cdi.write(Config(), tmp_path / "cdi/gpuhealth.json")
+    cdi.write(tmp_path / "cdi/gpuhealth.json")
     spec = json.loads((tmp_path / "cdi/gpuhealth.json").read_text())
     files = valid(spec, node.root)
     assert files["0"] == files[backend.cards[0].uuid] == ["/dev/nvidia1"]
@@ -70,12 +69,12 @@ def test_nvidias_libraries_are_mounted_under_the_names_that_are_loaded(node, tmp
 
 def test_what_cannot_be_written_is_explained(node, tmp_path):
     with pytest.raises(CannotRunError, match="No GPU"):
-        cdi.write(Config(), tmp_path / "a.json")
+        cdi.write(tmp_path / "a.json")
     with pytest.raises(UsageError, match=r"\.json or \.yaml"):
-        cdi.write(Config(), tmp_path / "a.txt")
+        cdi.write(tmp_path / "a.txt")
     node.nvidia(libraries=False)
     with pytest.raises(CannotRunError, match="No libcuda"):
-        cdi.spec(Config())
+        cdi.spec()
     node.nvidia()
     with pytest.raises(CannotRunError, match="Cannot write"):
-        cdi.write(Config(), node.root / "dev/nvidiactl/a.json")
+        cdi.write(node.root / "dev/nvidiactl/a.json")

@@ -21,11 +21,12 @@ ENTRYPOINT = (
 )
 CALL = """
 import json, sys
-from gpuhealth.containers import runtime, settings
+from gpuhealth.containers import settings
+from gpuhealth.containers.runtime import api
 from gpuhealth.core import config, errors
 function, *arguments = json.loads(sys.argv[1])
 try:
-    result = getattr(runtime, function)(settings.load(config.load()), *arguments)
+    result = getattr(api, function)(settings.load(config.load()), *arguments)
 except (errors.UsageError, errors.CannotRunError) as error:
     sys.exit(f"{type(error).__name__}: {error}")
 sys.exit(result if function == "run" else print(json.dumps(result)))

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,6 +146,17 @@ def test_a_save_reaches_other_nodes_and_a_newer_one_wins(site):
     assert site.call("remove", "mine", config=here["config"]).status == 0
     assert site.call("containers", config=here["config"]).json == []
     assert site.call("save", "mine", config=here["config"]).err.startswith("UsageError")
+
+
+def test_a_save_is_fetched_again_once_its_image_has_left_the_store(site):
+    lost = {"name": "lost", "config": site.configure("evicting")}
+    site.once("echo a > /added", **lost, image=site.image, writable=1)
+    assert site.call("save", "lost", config=lost["config"]).status == 0
+    layers = site.top / f"evicting/user-{UID}/v1/layers"
+    shutil.rmtree(layers)
+    assert site.once("cat /added; touch /unsaved", **lost, writable=1) == "a"
+    shutil.rmtree(layers)
+    assert "gone from the store" in site.refusal(**lost)
 
 
 def test_format_1_of_a_save_and_a_record_is_still_read(site):

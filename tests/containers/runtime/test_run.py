@@ -95,8 +95,8 @@ def test_probe_says_what_is_in_the_way(site):
     # The limit is that of a user namespace of the test's own.
     limited = ["unshare", "-r", "sh", "-c", 'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"', "sh"]
     settings = f"settings.load(config.load()) | {{'store': '{site.top}/own'}}"
-    program = "from gpuhealth.containers import runtime, settings; from gpuhealth.core import config; "
-    program += f"print(runtime.probe({settings}))"
+    program = "from gpuhealth.containers import settings; from gpuhealth.core import config; "
+    program += f"from gpuhealth.containers.runtime import api; print(api.probe({settings}))"
     command = [*limited, sys.executable, "-c", program]
     said = subprocess.check_output(command, env=site.environment(), text=True)
     assert "This user cannot have a user namespace: user.max_user_namespaces" in said
