@@ -1,5 +1,6 @@
 import json
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -107,8 +108,12 @@ def silence(pattern: str, seconds: float, gpus: str | None, device: str, note: s
     known = Explanations(settings)
     if not known.matches(pattern.lower()):
         raise UsageError(f"No finding has the id '{pattern}'. {suggest(pattern, known.ids())}")
-    new = Desk(settings).silence(pattern.lower(), seconds, gpus, device, note)
-    return _tell("silences", new, list(map(records.silence_line, new)))
+    desk = Desk(settings)
+    new = desk.silence(pattern.lower(), seconds, gpus, device, note)
+    # Any device's name is accepted, since it may fail later, so this is the only sign of a wrong one.
+    missed = [x.finding for x in desk.items() if x.counts and fnmatchcase(x.finding.id, pattern.lower())]
+    lines = [*map(records.silence_line, new), *(f"Not silenced: {each.summary}" for each in missed)]
+    return _tell("silences", new, lines)
 
 
 @command.command("unsilence")

@@ -88,6 +88,21 @@ def test_a_logged_fault_is_reported_silenced_observed_and_cleared_by_a_test(tmp_
     assert tested.json["verdict"] == "pass"
 
 
+def test_a_silence_finds_its_device_as_people_name_it_and_says_what_it_missed():
+    *_, first, _, _, _, listed = in_one_boot(
+        "h100",
+        "port-down:port=0 port-down:port=1 mount:state=full xid:gpu=1,code=79",
+        "gpuhealth diag",
+        "gpuhealth findings silence port.down --device mlx5_0",
+        "gpuhealth findings silence port.down --device ib1",
+        "gpuhealth findings silence mount.full --device /scratch/",
+        "gpuhealth findings silence xid.79 --device 3B:00.0",
+        "gpuhealth findings -j",
+    )
+    assert first.out.splitlines()[1:] == ["Not silenced: Port mlx5_1:1 (ib1): it is DOWN (Polling)."]
+    assert (listed.status, [each["state"] for each in listed.findings]) == (0, ["silenced"] * 4)
+
+
 def test_a_trial_or_a_silence_makes_no_failure_disappear(tmp_path):
     (tmp_path / "off.yaml").write_text("rules: {'xid.*': off}")
     (tmp_path / "mild.yaml").write_text("kernel_log: {xid.48: {status: warn}}")

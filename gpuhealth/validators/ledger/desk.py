@@ -44,6 +44,14 @@ def _signed(note: str) -> str:
     return f"{user}: {note}" if note else user
 
 
+def _as_address(word: str) -> str:
+    """In the kernel's spelling, if it is a PCI address."""
+    try:
+        return normalise(word)
+    except ValueError:
+        return word
+
+
 class Desk:
     """A simulation sees only simulated records. Outside one they are listed too, and marked."""
 
@@ -67,9 +75,7 @@ class Desk:
     def gpu_ids(self, choice: str) -> set[str]:
         """By index, PCI address, UUID or serial, also of a GPU that has left."""
         chosen: set[str] = set()
-        for word in (part.strip().lower() for part in choice.split(",")):
-            with contextlib.suppress(ValueError):
-                word = normalise(word)
+        for word in (_as_address(part.strip().lower()) for part in choice.split(",")):
             found = {
                 seat["id"]
                 for ledger in self._ledgers
@@ -154,6 +160,7 @@ class Desk:
         self, pattern: str, seconds: float, gpus: str | None, device: str, note: str
     ) -> list[Silence]:
         until, signed = time.time() + seconds, _signed(note)
+        device = os.path.normpath(device) if device.startswith("/") else _as_address(device)
         new = [
             Silence(os.urandom(4).hex(), pattern, id, device, until, signed, self.ledger.simulated)
             for id in sorted(self.gpu_ids(gpus) if gpus else [""])

@@ -31,6 +31,14 @@ class Standing:
     silence: Silence | None
 
 
+def _device_names(finding: Finding) -> tuple[object, ...]:
+    """The port mlx5_3:1 also goes by its card's name and its interface's."""
+    names = finding.device, finding.pci
+    if "netdev" not in finding.evidence:
+        return names
+    return *names, finding.device.rpartition(":")[0], finding.evidence["netdev"]
+
+
 class Ledger:
     def __init__(
         self, config: Config, simulated: bool, boot: str, clock: Callable[[], float] = time.time
@@ -304,7 +312,7 @@ class Ledger:
                 and (self.simulated or not each.simulated)
                 and fnmatchcase(finding.id, each.pattern)
                 and (not each.gpu or each.gpu in self.seats.ids_of(finding))
-                and each.device in ("", finding.device, finding.pci)
+                and each.device in ("", *_device_names(finding))
             ):
                 return each
         return None
