@@ -121,6 +121,7 @@ class Process:
 
 # The block whose errors are a link's and not the memory's. They are part of `ecc` too.
 LINK_BLOCK = "xgmi_wafl"
+_DIVIDED_MODES = ("MIG", "DPX", "TPX", "QPX", "CPX")
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,8 @@ class Gpu:
 
     @property
     def is_divided(self) -> bool:
-        return len(self.partitions) > 1 or self.partition_mode == "MIG"
+        """By its mode too, since a job's cgroup may leave only one of the partitions to be seen."""
+        return len(self.partitions) > 1 or (known(self.partition_mode) or "").startswith(_DIVIDED_MODES)
 
 
 def lasting_id(gpu: Gpu) -> str:

@@ -9,7 +9,6 @@ from gpuhealth.core.readings import Absent, Reading, unsupported
 from gpuhealth.devices.amd import kfd
 from gpuhealth.devices.amd.files import read_number
 from gpuhealth.devices.amd.metrics import field, ratio
-from gpuhealth.devices.amd.partitions import is_divided
 from gpuhealth.devices.amd.processes import Users
 from gpuhealth.devices.amd.table import Table
 from gpuhealth.devices.amd.xgmi import BYTES_PER_COUNT, TRAFFIC
@@ -68,7 +67,7 @@ class ActivityMeter:
         self._distrust: Absent | None = None
 
     def describe(self, gpu: Gpu, nodes: Sequence[kfd.Node]) -> None:
-        self._divided = is_divided(gpu)
+        self._divided = gpu.is_divided
         self._gives_bandwidth = nodes[0].properties.get("gfx_target_version") in _MI300
         self._distrust = _OLD_KFD if self._gives_bandwidth and kfd.driver_is_before(6, 10) else None
         each = nodes[0].properties.get("num_xcc", 1)

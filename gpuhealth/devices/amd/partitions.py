@@ -33,11 +33,6 @@ def indexes(nodes: Sequence[Node]) -> list[int]:
     return numbers if len(set(numbers)) == len(nodes) else list(range(len(nodes)))
 
 
-def is_divided(gpu: Gpu) -> bool:
-    """A cgroup may leave only one of the partitions to be seen."""
-    return len(gpu.partitions) > 1 or not (known(gpu.partition_mode) or "SPX").startswith("SPX")
-
-
 def partitions(gpu: Gpu, nodes: Sequence[Node], usable: Sequence[Node]) -> tuple[Partition, ...]:
     return tuple(
         Partition(

@@ -8,7 +8,7 @@ from gpuhealth.core.readings import Absent, Reading, unsupported
 from gpuhealth.devices.amd import kfd, presence, sysfs, xgmi
 from gpuhealth.devices.amd.combine import merged, scaled, then
 from gpuhealth.devices.amd.metrics import ThrottleTotals, table_readings
-from gpuhealth.devices.amd.partitions import is_divided, partitions
+from gpuhealth.devices.amd.partitions import partitions
 from gpuhealth.devices.amd.pcie import PcieLink
 from gpuhealth.devices.amd.processes import Users
 from gpuhealth.devices.amd.table import Table
@@ -65,7 +65,7 @@ class GpuReader:
             self._routes = xgmi.routes(self.blank.pci, self.topology) if self.nodes else {}
 
     def _with_users(self, gpu: Gpu) -> Gpu:
-        self.users = users = Users(self.nodes, is_divided(gpu), earlier=self.users)
+        self.users = users = Users(self.nodes, gpu.is_divided, earlier=self.users)
         users.scan()
         with_memory = users.with_memory(gpu.partitions, gpu.memory_used_bytes)
         return updated(gpu, {"processes": users.processes, "partitions": with_memory})

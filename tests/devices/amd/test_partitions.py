@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from gpuhealth.simulator import tree
@@ -10,7 +12,7 @@ def test_one_gpu_for_each_package_in_every_mode(node, count, mode):
     rig = node(gpus=3, partitions=count)
     gpus = rig.sample().gpus
     for gpu, simulated in zip(gpus, rig.gpus, strict=True):
-        assert gpu.partition_mode == f"{mode}/NPS1"
+        assert (gpu.partition_mode, gpu.is_divided) == (f"{mode}/NPS1", count > 1)
         assert [(x.index, x.units, x.memory_bytes) for x in gpu.partitions] == [
             (index, 304 // count, gpu.memory_total_bytes // count) for index in range(count)
         ]
@@ -29,6 +31,13 @@ def test_ordinals_count_only_the_partitions_given_to_a_container(node):
     assert presences(snapshot) == ["out-of-scope", "ok"]
     found = [(x.in_scope, x.runtime_id) for x in snapshot.gpus[1].partitions]
     assert found == [(True, "0"), (False, ""), (True, "1"), (True, "2")]
+
+
+def test_a_job_that_sees_one_partition_does_not_take_it_for_the_whole_gpu(node):
+    rig = node(gpus=1, partitions=2)
+    shutil.rmtree(rig.node(0, 1))
+    (gpu,) = rig.sample().gpus
+    assert ([x.units for x in gpu.partitions], gpu.is_divided) == ([152], True)
 
 
 def test_partitions_with_uuids_of_their_own_go_by_them(node):

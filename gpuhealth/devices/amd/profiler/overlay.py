@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpuhealth.core.readings import Absent, Reading, unsupported
-from gpuhealth.devices.amd.partitions import is_divided
 from gpuhealth.devices.amd.profiler.messages import Figures, Measured
 from gpuhealth.devices.model import Activity, Gpu
 
@@ -24,7 +23,7 @@ def overlaid(gpu: Gpu, measured: Reading[Measured]) -> Gpu:
     if isinstance(measured, Absent):
         measured = Measured(measured, {x.index: measured for x in gpu.partitions})
     partitions = gpu.partitions
-    if is_divided(gpu):
+    if gpu.is_divided:
         own = measured.partitions
         partitions = tuple(replace(x, activity=_over(x.activity, own[x.index])) for x in partitions)
     return replace(gpu, activity=_over(gpu.activity, measured.whole), partitions=partitions)
