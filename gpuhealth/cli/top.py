@@ -17,6 +17,7 @@ from rich.live import Live
 from gpuhealth.agent.feed import Feed
 from gpuhealth.cli.common import config_option, emit, json_option
 from gpuhealth.core import config
+from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.findings import exit_status
 from gpuhealth.reports.top import Screen
 from gpuhealth.validators.watch import Stopped, stoppable
@@ -69,6 +70,12 @@ def _settled(feed: Feed, screen: Screen, interval: float) -> dict[str, Any]:
         time.sleep(interval)
 
 
+def _as_text(screen: Screen, console: Console, origin: str) -> str:
+    with console.capture() as drawn:
+        console.print(screen.draw(console.width, origin))
+    return "\n".join(map(str.rstrip, drawn.get().rstrip().split("\n")))
+
+
 @click.command("top")
 @click.option(
     "--agent", "url", metavar="HOST:PORT", help="Read this agent. Default: the node's own, if one runs."
@@ -81,17 +88,16 @@ def command(url: str | None, once: bool, as_json: bool, config_path: Path | None
     settings = config.load(config_path)
     console = Console(width=None if sys.stdout.isatty() else 110, highlight=False)
     screen = Screen(unicode=console.encoding.startswith("utf"))
-    with contextlib.suppress(Stopped), stoppable(None), contextlib.closing(Feed(settings, url)) as feed:
-        if not once and not as_json and console.is_terminal and not console.is_dumb_terminal:
-            _live(feed, screen, console, settings.agent.interval)
+    is_live = not once and not as_json and console.is_terminal and not console.is_dumb_terminal
+    try:
+        with stoppable(None), contextlib.closing(Feed(settings, url)) as feed:
+            if is_live:
+                _live(feed, screen, console, settings.agent.interval)
+                return 0
+            document = _settled(feed, screen, settings.agent.interval)
+            emit(json.dumps(document, indent=2) if as_json else _as_text(screen, console, feed.origin))
+            return exit_status(document["verdict"])
+    except Stopped as stop:
+        if is_live:
             return 0
-        document = _settled(feed, screen, settings.agent.interval)
-        with console.capture() as drawn:
-            console.print(screen.draw(console.width, feed.origin))
-        emit(
-            json.dumps(document, indent=2)
-            if as_json
-            else "\n".join(map(str.rstrip, drawn.get().rstrip().split("\n")))
-        )
-        return exit_status(document["verdict"])
-    return 0
+        raise CannotRunError(f"Stopped {stop}, with no verdict.") from None

@@ -2,6 +2,7 @@ import os
 import pty
 import re
 import select
+import socket
 import subprocess
 import termios
 
@@ -23,6 +24,17 @@ def test_piped_it_prints_one_screen_with_the_three_ratios_jobs_and_findings():
     assert percentages == [pytest.approx([100, 55, 25], abs=4), [100, 0, 0]]
     assert ("41 " in rows["0"], "42 " in rows["1"], "GPU 2" in rows["FAIL"]) == (True, True, True)
     assert (result.status, "\x1b" in result.out) == (2, False)
+
+
+def test_stopped_before_its_one_screen_it_is_unknown_and_not_a_pass():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        command = [GPUHEALTH, "top", "--json", "--agent", f"127.0.0.1:{silent.getsockname()[1]}"]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        with silent.accept()[0]:
+            process.terminate()
+            out, err = process.communicate()
+    assert (process.returncode, out, err) == (3, "", "gpuhealth: Stopped by SIGTERM, with no verdict.\n")
 
 
 def test_on_a_terminal_it_draws_graphs_until_q_and_restores_the_terminal():
