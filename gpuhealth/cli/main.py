@@ -29,6 +29,14 @@ _COMMANDS = (
     "job",
     "simulate",
 )
+_NO_SUBCOMMAND = getattr(click.exceptions, "NoArgsIsHelpError", ())  # from click 8.2 on
+
+
+def _keep_summaries_whole(command: click.Command) -> None:
+    """Or a list of commands would cut each one's sentence at the edge of the screen."""
+    command.short_help = command.get_short_help_str(200)
+    for each in command.commands.values() if isinstance(command, click.Group) else ():
+        _keep_summaries_whole(each)
 
 
 class _LazyGroup(click.Group):
@@ -41,6 +49,7 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             raise UsageError(f"There is no command '{cmd_name}'. {suggest(cmd_name, _COMMANDS)}")
         command: click.Command = importlib.import_module(f"gpuhealth.cli.{cmd_name}").command
+        _keep_summaries_whole(command)
         return command
 
 
@@ -67,6 +76,9 @@ def _run() -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.UsageError as error:
+        if isinstance(error, _NO_SUBCOMMAND):  # its message is the whole help
+            click.echo(error.message, err=True)
+            return EXIT_USAGE
         path = error.ctx.command_path if error.ctx else "gpuhealth"
         return _complain(f"{error.format_message()} See `{path} --help`.", EXIT_USAGE)
     except UsageError as error:

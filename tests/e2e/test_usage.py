@@ -53,6 +53,13 @@ def test_bad_usage(arguments, said):
     assert said in result.err
 
 
+@pytest.mark.parametrize("group", ["", "fleet", "slurm", "container"])
+def test_a_group_alone_lists_its_commands_in_whole_sentences(group):
+    result = run(*group.split())
+    _, _, listed = (result.err if group else result.out).partition("\nCommands:\n")
+    assert (result.status, listed.count("\n") > 3, "..." in listed) == (64 if group else 0, True, False)
+
+
 def test_simulate_passes_on_the_commands_exit_status():
     assert run(*on_node("h100"), "sh", "-c", "exit 17").status == 17
 
