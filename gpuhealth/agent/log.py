@@ -50,7 +50,8 @@ class Changes:
         self._last: tuple[Finding, ...] = ()
 
     def write(self, log: Any, state: NodeState, detail: Callable[[SourceState], str]) -> None:
-        if state.findings is not self._last:
+        # With no readings there are no findings either, and yet none has cleared.
+        if state.sampled and state.findings is not self._last:
             self._last, now = state.findings, {identity(each): each for each in state.findings}
             for key, each in now.items():
                 if key not in self._findings:
@@ -65,11 +66,11 @@ class Changes:
                         summary=each.summary,
                         remedy=each.remedy,
                     )
+            silenced = set(map(identity, state.silenced))
             for key, each in self._findings.items():
                 if key not in now:
-                    log.info(
-                        "finding cleared", id=each.id, gpu=each.gpu, pci=each.pci, device=each.device or None
-                    )
+                    event = "finding silenced" if key in silenced else "finding cleared"
+                    log.info(event, id=each.id, gpu=each.gpu, pci=each.pci, device=each.device or None)
             self._findings = now
         for source in state.sources:
             which, problem = (source.name, source.gpu), "" if source.problem in _EXPECTED else source.problem

@@ -208,6 +208,7 @@ class Monitor:
         return NodeState(
             host=self._blank.host,
             simulated=self._blank.simulated,
+            sampled=True,
             drivers=snapshot.drivers,
             gpus=tuple(gpus),
             verdict=verdicts.node,

@@ -40,6 +40,7 @@ class NodeState:
     host: str
     simulated: bool = False
     released: bool = False  # the agent has let go of the GPUs, and has no readings
+    sampled: bool = False  # False also while a driver starts, and after sampling has failed
     drivers: tuple[Driver, ...] = ()
     # Those in scope. One that does not answer keeps its identity, and every other reading is absent.
     gpus: tuple[Gpu, ...] = ()

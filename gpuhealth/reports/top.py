@@ -100,8 +100,9 @@ class Screen:
 
     def draw(self, width: int, origin: str) -> RenderableType:
         document = self._document
-        models = ", ".join(dict.fromkeys(gpu["model"] for gpu in document["gpus"])) or "no GPU"
         state = "released" if document["released"] else document["verdict"]
+        models = ", ".join(dict.fromkeys(gpu["model"] for gpu in document["gpus"]))
+        models = models or ("no readings" if document["released"] else "no GPU")
         title = _text(f"{document['host']}: {models}, ", "bold") + _text(state, _STYLES.get(state, ""))
         parts: list[RenderableType] = [
             title + _text(f" ({'simulated; ' * document['simulated']}{origin})"),

@@ -181,6 +181,10 @@ def test_release_lets_go_raises_nothing_and_outlasts_a_restart(model, tmp_path):
         assert (agent.children(), agent.events("finding")) == ([], [])
         assert agent.command("agent", "resume").status == 0
         assert findings(agent.until(findings)) == {("gpu.lost", "1")}
+        assert "no readings, released" in agent.command("agent", "release", "--", GPUHEALTH, "top").out
+        assert agent.command("findings", "silence", "gpu.lost", "--for", "1h").status == 0
+        wait_for(lambda: agent.events("finding silenced"), 30)
+        assert (len(agent.events("finding")), agent.events("finding cleared")) == (1, [])
 
 
 def test_a_release_ends_with_its_command_or_its_time(tmp_path):
