@@ -15,7 +15,7 @@ from gpuhealth.agent.kubernetes_liaison import KubernetesLiaison
 from gpuhealth.agent.monitor import Monitor
 from gpuhealth.agent.outputs import Outputs
 from gpuhealth.agent.settings import Settings
-from gpuhealth.agent.slurm_liaison import Liaison
+from gpuhealth.agent.slurm_liaison import SlurmLiaison
 from gpuhealth.agent.systemd import Notifier
 from gpuhealth.core.config import Agent, Config, Kubernetes, Webhook
 from gpuhealth.core.errors import CannotRunError, UsageError
@@ -57,7 +57,7 @@ class Daemon:
         self._holds = Holds()
         self._monitor = Monitor(self._settings.config, stores=True, while_waiting=self._while_driver_starts)
         self._announcer = Announcer(self._monitor.evidence.ledger)
-        self._liaison = Liaison()
+        self._slurm = SlurmLiaison()
         self._kubernetes = KubernetesLiaison()
         self._state = self._monitor.blank()
         self._pages = Pages(self._state)
@@ -86,7 +86,7 @@ class Daemon:
             self._loop()
         finally:
             self._systemd.send("STOPPING=1")
-            self._liaison.close()
+            self._slurm.close()
             self._kubernetes.close()
             self._monitor.let_go()
             self._announcer.close()
@@ -149,7 +149,7 @@ class Daemon:
             state = replace(state, sources=(*state.sources, *states))
         self._state = state
         self._pages.publish(state)
-        self._liaison.take(state, self._settings)
+        self._slurm.take(state, self._settings)
         self._changes.write(self._log, state, self._detail)
         status = (
             "released"
@@ -173,7 +173,7 @@ class Daemon:
         state = replace(self._monitor.blank(), findings=old.findings, verdict=verdict)
         state = self._kubernetes.take(state)
         self._pages.publish(state)
-        self._liaison.take(state, self._settings)
+        self._slurm.take(state, self._settings)
         if self._signals or select.select([self._control.socket], [], [], 0)[0]:
             raise _Interrupted
 

@@ -1,6 +1,7 @@
 """Brings the evidence together: the GPUs' samples, the host's, the kernel log and what is on record."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gpuhealth.agent.judge import Judge, Verdicts
 from gpuhealth.core.config import Config
@@ -95,15 +96,9 @@ class Evidence:
 
     def states(self) -> list[SourceState]:
         store = self._keeper.errand.state()
-        states = [
-            SourceState(**{**vars(store), "problem": store.problem or "failed" * bool(self._keeper.problem)})
-        ]
-        if self._log:
-            states.append(
-                SourceState(
-                    "kernel_log", None, self._log.problem.kind if self._log.problem is not None else ""
-                )
-            )
+        states = [replace(store, problem=store.problem or "failed" * bool(self._keeper.problem))]
+        if log := self._log:
+            states.append(SourceState("kernel_log", None, "" if log.problem is None else log.problem.kind))
         return [*states, *(self.host.states() if self.host else ())]
 
     def details(self) -> dict[str, str]:

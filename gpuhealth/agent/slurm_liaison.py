@@ -30,7 +30,7 @@ def _gpu(gpu: Gpu) -> dict[str, Any]:
     return {"pci": gpu.pci, "vendor": gpu.vendor, "partitions": len(gpu.partitions), "readings": readings}
 
 
-class Liaison:
+class SlurmLiaison:
     def __init__(self) -> None:
         self._heading: dict[str, Any] = {}
         self._basis: object = None

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import socket
@@ -6,18 +7,18 @@ from pathlib import Path
 
 import click
 
-from gpuhealth import __version__
-from gpuhealth.agent import feed
+from gpuhealth.agent import client
 from gpuhealth.cli.common import Parsed, config_option, emit, json_option
 from gpuhealth.core import config
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.findings import EXIT_UNKNOWN, exit_status
 from gpuhealth.core.hostlist import fold, in_order
+from gpuhealth.core.paths import is_simulated
 from gpuhealth.fleet import jobs
 from gpuhealth.reports import job, job_figures
 from gpuhealth.reports.fleet import job as whole_job
 from gpuhealth.reports.fleet.survey import Item
-from gpuhealth.reports.json_format import SCHEMA
+from gpuhealth.reports.json_format import heading
 from gpuhealth.validators.catalogue import finding
 
 
@@ -28,21 +29,22 @@ def _number(text: str) -> float:
         raise ValueError("a number such as 4.2e14") from None
 
 
-def _records(settings: config.Config, job_id: str, agent: str | None, local: bool) -> jobs.Records:
-    """Of at least one node. Raises CannotRunError."""
-    try:
-        # Only Slurm knows a component of a heterogeneous job by this name.
-        own, problem = [] if "+" in job_id and not (agent or local) else feed.job_runs(job_id, agent), None
-    except CannotRunError as error:
-        own, problem = [], error
-    records = None if agent or local else jobs.gather(settings, job_id, own)
-    if records and (records.runs or records.missing):
-        return records
-    if records and not own:
+def _of_one_node(job_id: str, agent: str | None) -> jobs.Records:
+    runs = client.job_runs(job_id, agent)
+    return jobs.Records(job_id, {runs[-1].host: runs})
+
+
+def _of_all_nodes(settings: config.Config, job_id: str) -> jobs.Records:
+    """Of this node alone where there is no Slurm to ask."""
+    own = []
+    if "+" not in job_id:  # only Slurm knows a component of a heterogeneous job by this name
+        with contextlib.suppress(CannotRunError):
+            own = client.job_runs(job_id, None)
+    if (records := jobs.gather(settings, job_id, own)) is None:
+        return _of_one_node(job_id, None)
+    if not records.runs and not records.missing:
         raise CannotRunError(f"No node has a record of job {job_id}. {records.doubt}".strip())
-    if not own:
-        raise problem or UsageError(f"'{job_id[:80]}' is not a job id that this node knows.")
-    return jobs.Records(job_id, {own[-1].host: own})
+    return records
 
 
 def _verify(settings: config.Config, records: jobs.Records, as_json: bool) -> int:
@@ -101,9 +103,8 @@ def command(
     if verify and (agent or local):
         raise UsageError("--verify covers all of the job's nodes, so it goes without --agent and --local.")
     settings = config.load(config_path)
-    heading = {"schema": SCHEMA, "version": __version__, "host": socket.gethostname(), "job_id": job_id}
     try:
-        records = _records(settings, job_id, agent, local)
+        records = _of_one_node(job_id, agent) if agent or local else _of_all_nodes(settings, job_id)
         if verify:
             return _verify(settings, records, as_json)
         if not records.runs:
@@ -111,16 +112,13 @@ def command(
             raise CannotRunError(f"None of the nodes of job {job_id} has a record to give. {nodes}.")
     except CannotRunError as error:
         if as_json:
-            emit(json.dumps(heading | {"summary": None, "error": str(error)}, indent=2))
+            body = {"job_id": job_id, "summary": None, "error": str(error)}
+            emit(json.dumps(heading(socket.gethostname(), is_simulated()) | body, indent=2))
         raise
     summary, nodes_own = whole_job.summary(
         records.runs, records.missing, records.doubt, time.time(), precision, model_flops
     )
-    document = {
-        "host": summary["host"],
-        "simulated": summary["simulated"],
-        "summary": summary,
-        "nodes": nodes_own,
-    }
-    emit(json.dumps(heading | document, indent=2) if as_json else job.render(summary))
+    document = heading(summary["host"], summary["simulated"])
+    document |= {"job_id": job_id, "summary": summary, "nodes": nodes_own}
+    emit(json.dumps(document, indent=2) if as_json else job.render(summary))
     return {"hardware": 2, "unknown": EXIT_UNKNOWN}.get(summary["answer"], 0)

@@ -1,6 +1,7 @@
 """What the commands that report on many nodes share."""
 
 import contextlib
+import copy
 import gc
 import json
 import os
@@ -61,9 +62,9 @@ class Files:
 def of_one_node(report: Report, run: str, config: Config) -> Survey:
     """Outliers are marked, but add no finding: the node's own tests have judged its GPUs."""
     document = json.loads(json_format.render(report, with_readings=True))
-    node, scratch = (documents.from_report(report.host, documents.parse(document)) for _ in range(2))
+    node = documents.from_report(report.host, documents.parse(document))
     survey = Survey(f"gpuhealth diag -r {run} on {report.host}", time.time(), [node], report.seed)
-    survey.distributions = speeds.judge([scratch], config.speed)
+    survey.distributions = speeds.judge([copy.deepcopy(node)], config.speed)
     return survey
 
 

@@ -22,7 +22,7 @@ Mode = Literal["enforce", "observe", "off"]
 EXIT_UNKNOWN = 3
 EXIT_USAGE = 64
 
-_SEVERITY: tuple[Status, ...] = ("skip", "pass", "warn", "unknown", "fail")
+WORST_FIRST: tuple[Status, ...] = ("fail", "unknown", "warn", "pass", "skip")
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,14 @@ def counting(findings: Iterable[Finding]) -> list[Status]:
     return [each.status for each in findings if each.blame != "application"]
 
 
+def rank(status: Status) -> int:
+    """To sort by, the most severe first."""
+    return WORST_FIRST.index(status)
+
+
 def worst(statuses: Iterable[Status]) -> Status:
     """The most severe status; 'skip' if there is none."""
-    return max(statuses, key=_SEVERITY.index, default="skip")
+    return min(statuses, key=WORST_FIRST.index, default="skip")
 
 
 def verdict(statuses: Iterable[Status]) -> Status:

@@ -3,12 +3,11 @@
 import time
 from typing import Any
 
-from gpuhealth import __version__
 from gpuhealth.core.plain import plain
 from gpuhealth.devices.model import Gpu
 from gpuhealth.exporters.state import NodeState, Use
 from gpuhealth.reports import job_figures
-from gpuhealth.reports.json_format import SCHEMA, finding_entry, gpu_entry
+from gpuhealth.reports.json_format import finding_entry, gpu_entry, heading
 from gpuhealth.store import job_summary
 from gpuhealth.store.job_summary import Run
 
@@ -38,13 +37,9 @@ def _gpu(gpu: Gpu, state: NodeState) -> dict[str, Any]:
     }
 
 
-def _heading(state: NodeState) -> dict[str, Any]:
-    return {"schema": SCHEMA, "version": __version__, "host": state.host, "simulated": state.simulated}
-
-
 def verdict_document(state: NodeState) -> dict[str, Any]:
     findings = [finding_entry(each, state.simulated) for each in state.findings]
-    return _heading(state) | {
+    return heading(state.host, state.simulated) | {
         "verdict": state.verdict,
         "released": state.released,
         "settled": state.settled,
@@ -84,7 +79,7 @@ def job(state: NodeState, job_id: str, runs: list[Run]) -> dict[str, Any] | None
     indexes = {use.gpu for use in uses}
     places = (*indexes, None) if uses else ()
     findings = [each for each in state.findings if any(each.bears_on(gpu) for gpu in places)]
-    document = _heading(state) | {
+    document = heading(state.host, state.simulated) | {
         "job_id": job_id,
         "user": (uses[0].owner.user if uses else runs[-1].user) or None,
         "gpus": [_gpu(gpu, state) for gpu in state.gpus if gpu.index in indexes],

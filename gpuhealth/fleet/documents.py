@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuhealth.core.findings import Status, worst
 from gpuhealth.core.typed import typed
-from gpuhealth.reports.fleet.survey import FIGURES, Gpu, Item, Node
+from gpuhealth.reports.fleet.survey import FIGURES, Gpu, GpuIdentity, Item, Node
 from gpuhealth.reports.page import gpus_named
 from gpuhealth.validators.catalogue import finding
 
@@ -44,14 +44,7 @@ class Use:
 
 
 @dataclass
-class GpuEntry:
-    index: int
-    pci: str
-    model: str
-    vendor: str = ""
-    uuid: str | None = None
-    serial: str | None = None
-    partitions: int = 1
+class GpuEntry(GpuIdentity):
     verdict: Status = "skip"
     readings: Readings = field(default_factory=Readings)
     jobs: list[Use] = field(default_factory=list)

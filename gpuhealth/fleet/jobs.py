@@ -35,7 +35,7 @@ def ask_for_runs(agents: Agents, nodes: Sequence[Node], job: str) -> dict[str, l
     return agents.ask(nodes, f"/v1/jobs/{job}", _runs)
 
 
-def gather(config: Config, job_id: str, own_runs: list[Run] | None) -> Records | None:
+def gather(config: Config, job_id: str, own_runs: list[Run]) -> Records | None:
     """None where there is no Slurm to ask. `own_runs` are this node's, whose agent may serve only itself."""
     controller = cluster.connect(config)
     is_slurms = re.fullmatch(r"[0-9]+(?:[_+][0-9]+)?", job_id)

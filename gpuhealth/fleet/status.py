@@ -35,7 +35,7 @@ def nodes_to_ask(
         return [cluster.unlisted(name) for name in named], [doubt]
 
 
-def silent(name: str, silence: Silence) -> Node:
+def _silent(name: str, silence: Silence) -> Node:
     node = Node(name)
     node.add("agent", finding("fleet.no-answer", None, f"The agent cannot be read: {silence.why}"))
     return node
@@ -75,7 +75,7 @@ def gather(config: Config, listed: Sequence[controller.Node]) -> Survey:
     survey = Survey("gpuhealth fleet status", time.time(), [])
     for each in awake:
         answer = answers[each.name]
-        survey.nodes.append(silent(each.name, answer) if isinstance(answer, Silence) else answer)
+        survey.nodes.append(_silent(each.name, answer) if isinstance(answer, Silence) else answer)
         _add_slurms_word(survey.nodes[-1], each)
     if asleep := [each.name for each in listed if each.name not in answers]:
         survey.notes.append(f"Powered down by Slurm, and not asked: {fold(asleep)}.")

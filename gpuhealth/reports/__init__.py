@@ -1,1 +1,1 @@
-"""A report as a terminal table, as JSON, or in DCGM's format."""
+"""Results as text, JSON, CSV, HTML or DCGM's format, and the bundle."""

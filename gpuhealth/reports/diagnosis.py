@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gpuhealth.core.findings import Finding, Status, worst
+from gpuhealth.core.findings import Finding, Status, rank, worst
 from gpuhealth.core.readings import known
 from gpuhealth.core.text import counted
 from gpuhealth.reports.page import Page, gpus_named
@@ -172,8 +172,7 @@ def describe(page: Page, alike: Sequence[Finding]) -> None:
 
 
 def findings_and_verdict(page: Page, report: Report) -> None:
-    order = ["fail", "unknown", "warn"]
-    findings = sorted(report.findings, key=lambda each: order.index(each.status))
+    findings = sorted(report.findings, key=lambda each: rank(each.status))
     for alike in _grouped(
         ((each.id, each.status, each.meaning, each.remedy, each.retest), each) for each in findings
     ).values():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpuhealth.core.text import counted
-from gpuhealth.reports.job_line import energy, memory, percent
+from gpuhealth.reports.job_line import MAIN_FIGURES, percent
 from gpuhealth.reports.page import Page
 from gpuhealth.reports.wording import duration, moment
 
@@ -33,10 +33,7 @@ def _tflops(value: float) -> str:
 
 
 _FIGURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
-    ("energy_joules", "Energy", energy),
-    ("peak_memory_bytes", "Peak memory", memory),
-    ("busy_ratio", "Busy", percent),
-    ("matrix_active_ratio", "Matrix-active", percent),
+    *MAIN_FIGURES,
     ("tflops", "TFLOP/s", _tflops),
     ("peak_ratio", "Of peak", percent),
     ("throttled_ratio", "Throttled", percent),

@@ -14,11 +14,11 @@ from gpuhealth.store import job_files
 _READ_SECONDS = 3
 
 
-def energy(joules: float) -> str:
+def _energy(joules: float) -> str:
     return f"{joules / 3.6e6:,.2f} kWh" if joules >= 3.6e6 else f"{joules / 3600:.1f} Wh"
 
 
-def memory(size: float) -> str:
+def _memory(size: float) -> str:
     return f"{size / 2**30:.1f} GiB"
 
 
@@ -26,23 +26,23 @@ def percent(ratio: float) -> str:
     return f"{ratio:.0%}"
 
 
-_SHOWN: tuple[tuple[str, str, Callable[[float], str]], ...] = (
-    ("energy_joules", "energy", energy),
-    ("peak_memory_bytes", "peak memory", memory),
-    ("busy_ratio", "busy", percent),
-    ("matrix_active_ratio", "matrix-active", percent),
+MAIN_FIGURES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
+    ("energy_joules", "Energy", _energy),
+    ("peak_memory_bytes", "Peak memory", _memory),
+    ("busy_ratio", "Busy", percent),
+    ("matrix_active_ratio", "Matrix-active", percent),
 )
 
 
-def line(summary: Mapping[str, Any]) -> str:
+def _line(summary: Mapping[str, Any]) -> str:
     parts = [counted(len(summary["gpus"]), "GPU")]
     if idle := sum(each["idle"] for each in summary["gpus"]):
         parts.append(f"{idle} never used")
     if summary["seconds"] is not None:
         parts.append(duration(summary["seconds"]))
-    for key, name, spell in _SHOWN:
+    for key, name, spell in MAIN_FIGURES:
         if summary[key]["value"] is not None:
-            parts.append(f"{name} {spell(summary[key]['value'])}")
+            parts.append(f"{name.lower()} {spell(summary[key]['value'])}")
     job = f"job {summary['job_id']}{' (simulated)' * summary['simulated']}"
     return printable(f"{job}: {', '.join(parts)}; cause: {summary['answer']}. {summary['reason']}")
 
@@ -52,4 +52,4 @@ def one_line(job_id: str) -> str | None:
     errand = Errand("summary", job_files.read, _READ_SECONDS, Undead())
     errand.send(job_id)
     errand.collect(wait=True)
-    return line(job_figures.summary(errand.answer, time.time())) if errand.answer else None
+    return _line(job_figures.summary(errand.answer, time.time())) if errand.answer else None

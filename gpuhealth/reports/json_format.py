@@ -28,6 +28,11 @@ _IDENTITY = (
 )
 
 
+def heading(host: str | None, simulated: bool) -> dict[str, Any]:
+    """What every document about one node begins with."""
+    return {"schema": SCHEMA, "version": __version__, "host": host, "simulated": simulated}
+
+
 def readings(gpu: Gpu) -> dict[str, Any]:
     """With the activity's beside the rest."""
     own = {name: value for name, value in vars(gpu).items() if name not in (*_IDENTITY, "activity")}
@@ -77,10 +82,7 @@ def finding_entry(finding: Finding, simulated: bool) -> dict[str, Any]:
 
 def render(report: Report, with_readings: bool = False) -> str:
     document = {
-        "schema": SCHEMA,
-        "version": __version__,
-        "host": report.host,
-        "simulated": report.simulated,
+        **heading(report.host, report.simulated),
         "verdict": report.verdict,
         "level": report.level,
         "seed": report.seed,
@@ -98,15 +100,5 @@ def render(report: Report, with_readings: bool = False) -> str:
 
 def render_error(message: str) -> str:
     """For a run that could not begin."""
-    empty: dict[str, list[object]] = {"gpus": [], "tests": [], "findings": []}
-    return json.dumps(
-        {
-            "schema": SCHEMA,
-            "host": socket.gethostname(),
-            "simulated": is_simulated(),
-            "verdict": "unknown",
-            "error": message,
-            **empty,
-        },
-        indent=2,
-    )
+    body = {"verdict": "unknown", "error": message, "gpus": [], "tests": [], "findings": []}
+    return json.dumps(heading(socket.gethostname(), is_simulated()) | body, indent=2)

@@ -4,9 +4,9 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from gpuhealth import __version__
+from gpuhealth.core.findings import WORST_FIRST
 from gpuhealth.core.text import counted
-from gpuhealth.reports.json_format import SCHEMA, finding_entry
+from gpuhealth.reports.json_format import finding_entry, heading
 from gpuhealth.reports.page import Page
 from gpuhealth.validators.saved_log import LogReport, Placed
 
@@ -16,10 +16,7 @@ _UNNAMED = "(no name)"
 
 def render_json(report: LogReport) -> str:
     document = {
-        "schema": SCHEMA,
-        "version": __version__,
-        "host": report.host,
-        "simulated": report.simulated,
+        **heading(report.host, report.simulated),
         "verdict": report.verdict,
         "files": report.files,
         "gpus": [],
@@ -120,7 +117,7 @@ def render(report: LogReport) -> str:
                 f"{counts[status]:,}",
                 _listed([host or _UNNAMED for host in verdicts if verdicts[host] == status]),
             ]
-            for status in ("fail", "unknown", "warn", "pass")
+            for status in WORST_FIRST
             if counts[status]
         )
         page.table(["Verdict", "Hosts", "Names"], rows)

@@ -6,15 +6,21 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from gpuhealth import __version__
+from gpuhealth.core.findings import rank
 from gpuhealth.core.plain import plain
 from gpuhealth.core.text import counted
 from gpuhealth.reports.diagnosis import describe, lead
-from gpuhealth.reports.json_format import SCHEMA, finding_entry
+from gpuhealth.reports.json_format import finding_entry, heading
 from gpuhealth.reports.page import Page
 from gpuhealth.reports.wording import duration, moment
 from gpuhealth.store.book import Silence
 from gpuhealth.validators.ledger.desk import Desk, Item
+
+
+def _state(item: Item) -> str:
+    if item.record.closed:
+        return "cleared"
+    return "off" if item.ignored else "silenced" if item.silence else "open"
 
 
 def item_entry(item: Item) -> dict[str, Any]:
@@ -23,13 +29,7 @@ def item_entry(item: Item) -> dict[str, Any]:
         "drain": item.finding.drain and item.counts,
         "source": record.source,
         "gpu_ids": record.gpus,
-        "state": "cleared"
-        if record.closed
-        else "off"
-        if item.ignored
-        else "silenced"
-        if item.silence
-        else "open",
+        "state": _state(item),
         "silenced_until": item.silence and item.silence.until,
         "cleared": record.closed,
         "cleared_by": record.closed_by,
@@ -39,11 +39,9 @@ def item_entry(item: Item) -> dict[str, Any]:
 
 def document(desk: Desk, items: Sequence[Item]) -> dict[str, Any]:
     simulated = desk.ledger.simulated
-    heading = {"schema": SCHEMA, "version": __version__, "host": socket.gethostname(), "simulated": simulated}
     found = [*(finding_entry(each, simulated) for each in desk.doubts), *map(item_entry, items)]
-    return dict(
-        plain(heading | {"verdict": desk.verdict(items), "findings": found, "silences": desk.silences()})
-    )
+    body = {"verdict": desk.verdict(items), "findings": found, "silences": desk.silences()}
+    return dict(plain(heading(socket.gethostname(), simulated) | body))
 
 
 def render_json(desk: Desk, items: Sequence[Item]) -> str:
@@ -65,11 +63,11 @@ def _fate(item: Item) -> str:
 
 
 def render(desk: Desk, items: Sequence[Item]) -> str:
-    page, order = Page(), ["fail", "unknown", "warn"]
+    page = Page()
     page.line(f"gpuhealth findings on {socket.gethostname()}", bold=True)
     standing = [(each, False) for each in desk.doubts]
     standing += [(each.finding, each.record.simulated) for each in items if each.counts]
-    standing.sort(key=lambda each: (order.index(each[0].status), each[0].blame == "application"))
+    standing.sort(key=lambda each: (rank(each[0].status), each[0].blame == "application"))
     for found, simulated in standing:
         page.gap()
         page.line(found.summary + " (Simulated.)" * simulated, lead=lead(found))

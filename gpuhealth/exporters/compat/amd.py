@@ -7,7 +7,7 @@ from gpuhealth.core.errors import UsageError
 from gpuhealth.core.readings import Absent, known
 from gpuhealth.core.text import printable
 from gpuhealth.devices.host.jobs import Owner
-from gpuhealth.exporters.compat.amd_fields import OF_A_GPU, OF_A_PARTITION, UNAVAILABLE, Read
+from gpuhealth.exporters.compat.amd_fields import OF_A_GPU, OF_A_PARTITION, Read
 from gpuhealth.exporters.compat.device import Device, devices
 from gpuhealth.exporters.exposition import Family, Labels, Series
 from gpuhealth.exporters.state import NodeState
@@ -27,7 +27,6 @@ class AmdNames:
                 "with no digit first, such as amd_."
             )
         self._prefix = prefix
-        self.unavailable: tuple[str, ...] = tuple(prefix + name for name in UNAVAILABLE)
         self._id_counts: dict[str, int] = {}
 
     def families(self, state: NodeState) -> Iterable[Family]:

@@ -153,21 +153,3 @@ OF_A_GPU: tuple[Row, ...] = (
     ),
 )
 # fmt: on
-
-# A * stands for several names.
-UNAVAILABLE = (
-    *("gpu_hbm_temperature", "gpu_min_clock", "gpu_vram_max_bandwidth", "gpu_*_visible_vram", "gpu_*_gtt"),
-    *("gpu_vcn_busy_instantaneous", "gpu_jpeg_busy_instantaneous", "gpu_process_cu_occupancy"),
-    *("pcie_bandwidth", "pcie_bidirectional_bandwidth", "pcie_recovery_count", "pcie_replay_rollover_count"),
-    *("pcie_nack_*_count", "gpu_xgmi_nbr_*", "gpu_violation_*_thermal_residency_accumulated"),
-    *("gpu_violation_gfx_clock_*_accumulated", "gpu_violation_low_utilization_accumulated"),
-    *(
-        "gpu_violation_*_percentage",
-        "gpu_prof_cpc_*",
-        "gpu_prof_cpf_*",
-        "gpu_prof_grbm_*",
-        "gpu_prof_sq_waves",
-    ),
-    *("gpu_prof_*_size", "gpu_prof_total_*_ops", "gpu_prof_valu_pipe_issue_util"),
-    *("gpu_prof_occupancy_elapsed", "gpu_prof_occupancy_per_*"),
-)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import click
 
+from gpuhealth.core.findings import rank
 from gpuhealth.reports.bundle.allowed import Document
 from gpuhealth.reports.page import Page
 
-_ORDER = ("fail", "unknown", "warn")
 _COLUMNS = ("GPU", "Model", "Serial", "PCI address", "Slot", "VBIOS", "State", "UUID")
 
 
@@ -36,7 +36,7 @@ def _gpu_rows(status: Document, host: Document) -> Iterator[list[str]]:
 def _findings(page: Page, status: Document, host: Document) -> None:
     serials = {seat["pci"]: seat["serial"] for seat in host["seats"]}
     silenced = status["silenced"]
-    for found in sorted([*status["findings"], *silenced], key=lambda each: _ORDER.index(each["status"])):
+    for found in sorted([*status["findings"], *silenced], key=lambda each: rank(each["status"])):
         page.gap()
         page.line(found["summary"] + " (Silenced.)" * (found in silenced), lead=found["status"].upper())
         own = found["evidence"].get("serials") or [serials.get(found["pci"])]

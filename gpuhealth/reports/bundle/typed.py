@@ -1,4 +1,7 @@
-"""Turns someone else's JSON into our dataclasses, or says where it is wrong. Unknown keys are ignored."""
+"""Turns someone else's JSON into our dataclasses, or says where it is wrong. Unknown keys are ignored.
+
+People edit bundles, so unlike the much faster core.typed it names the place and makes text safe to show.
+"""
 
 import dataclasses
 import functools

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuhealth.core.config import Speed
-from gpuhealth.core.findings import Status
+from gpuhealth.core.findings import Status, rank
 from gpuhealth.core.hostlist import fold
 from gpuhealth.core.text import counted
 from gpuhealth.core.typed import typed
 from gpuhealth.reports.fleet.markup import Markup, tag
-from gpuhealth.reports.fleet.survey import FIGURES, Distribution, Node, Outlier, rank
+from gpuhealth.reports.fleet.survey import FIGURES, Distribution, Node, Outlier
 from gpuhealth.validators.speed import figure, grade
 
 SIGNS = {"pass": "", "warn": "!", "fail": "\u00d7", "unknown": "?", "skip": "\u2013"}  # for black-and-white

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from gpuhealth.core.findings import Action, Blame, Finding, Status, verdict, worst
+from gpuhealth.core.findings import Action, Blame, Finding, Status, rank, verdict, worst
 from gpuhealth.core.hostlist import in_order
 
 
@@ -48,11 +48,6 @@ FACTS = {
     "slurm_mode": "slurm.mode",
     "gpuhealth": "The version of gpuhealth",
 }
-_WORST_FIRST = ("fail", "unknown", "warn", "pass", "skip")
-
-
-def rank(status: Status) -> int:
-    return _WORST_FIRST.index(status)
 
 
 @dataclass
@@ -82,7 +77,7 @@ class Item:
 
 
 @dataclass
-class Gpu:
+class GpuIdentity:
     index: int
     pci: str
     model: str
@@ -90,6 +85,10 @@ class Gpu:
     uuid: str | None = None
     serial: str | None = None
     partitions: int = 1
+
+
+@dataclass
+class Gpu(GpuIdentity):
     verdict: Status = "unknown"
     figures: dict[str, float] = field(default_factory=dict)
     peer_gbps: dict[str, float] = field(default_factory=dict)  # by the target's index

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from gpuhealth import __version__
 from gpuhealth.core.config import Speed
+from gpuhealth.core.findings import rank
 from gpuhealth.core.hostlist import fold
 from gpuhealth.core.plain import plain
 from gpuhealth.core.text import counted
 from gpuhealth.reports.fleet import charts
 from gpuhealth.reports.fleet.markup import Content, Markup, table, tag
-from gpuhealth.reports.fleet.survey import FACTS, Item, Node, Survey, nodes_of, rank
+from gpuhealth.reports.fleet.survey import FACTS, Item, Node, Survey, nodes_of
 from gpuhealth.reports.fleet.text import SIMULATED, inventory
 from gpuhealth.reports.wording import moment
 
