@@ -120,13 +120,10 @@ def command(
         if format_name != "text":
             emit((dcgm.render_error if format_name == "dcgm" else json_format.render_error)(str(error)))
         raise
-    emit(
-        dcgm.render(report)
-        if format_name == "dcgm"
-        else json_format.render(report, readings)
-        if format_name == "json"
-        else diagnosis.render(report)
-    )
+    if format_name == "text":
+        emit(diagnosis.render(report))
+    else:
+        emit(dcgm.render(report) if format_name == "dcgm" else json_format.render(report, readings))
     if html or csv:
         surveys.Files(html, csv).write(surveys.of_one_node(report, run, settings), settings)
     return exit_status(report.verdict, strict)

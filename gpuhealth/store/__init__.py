@@ -1,1 +1,1 @@
-"""What lasts from one run to the next, in one SQLite file."""
+"""What lasts from one run to the next: findings in one SQLite file, and a file for each job."""

@@ -108,6 +108,13 @@ class Book:
     deeds: tuple[Deed, ...] = ()  # oldest first
 
 
+Change = Callable[[Book], Book]
+
+
+def unchanged(book: Book) -> Book:
+    return book
+
+
 def _best(items: Iterable[T], name: Callable[[T], Any], rank: Callable[[T], Any]) -> list[T]:
     """For each name, the item of the highest rank."""
     chosen = {name(each): each for each in sorted(items, key=rank)}

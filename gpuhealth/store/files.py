@@ -16,7 +16,7 @@ from pathlib import Path
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import private_run_directory, run_directory, write_aside_and_rename
 from gpuhealth.store import encoding
-from gpuhealth.store.book import Book, merge
+from gpuhealth.store.book import Book, Change, merge
 from gpuhealth.store.encoding import Damaged, LaterFormat
 
 _LOCK_SECONDS = 3
@@ -67,13 +67,13 @@ def _unsaved_path(roots: bool = False) -> Path:
 def keep_unsaved(book: Book) -> None:
     """It does not touch the store's disk."""
     with contextlib.suppress(OSError, CannotRunError):
-        _make(_unsaved_path().parent)
+        make_readable_directory(_unsaved_path().parent)
         write_aside_and_rename(
             _unsaved_path(), encoding.to_bytes(merge(_salvage(_unsaved_path) or Book(), book))
         )
 
 
-def _make(place: Path) -> None:
+def make_readable_directory(place: Path) -> None:
     if not place.is_dir():
         place.mkdir(parents=True, exist_ok=True)
         place.chmod(0o755)  # whatever the umask
@@ -111,7 +111,7 @@ def _problem(path: Path, error: Exception) -> str:
 @contextlib.contextmanager
 def _locked() -> Iterator[bool]:
     """Yields whether a store has ever been made here, which the lock's own size remembers."""
-    _make(directory())
+    make_readable_directory(directory())
     descriptor = os.open(directory() / "state.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -137,7 +137,7 @@ def _write_copy(book: Book, durable: bool = True) -> None:
     write_aside_and_rename(copy_path(), encoding.to_bytes(book), durable)
 
 
-def _commit(change: Callable[[Book], Book], copy: Book | None, *more: Book | None) -> Book:
+def _commit(change: Change, copy: Book | None, *more: Book | None) -> Book:
     from gpuhealth.store import database  # the agent opens it only in a child, and need not carry SQLite
 
     with database.transaction(database_path()) as store:
@@ -163,7 +163,7 @@ def _set_aside(book: Book, cause: str, restored: bool, report: Callable[[Damage]
     return book
 
 
-def _update_locked(change: Callable[[Book], Book], report: Callable[[Damage], Book], was_made: bool) -> Book:
+def _update_locked(change: Change, report: Callable[[Damage], Book], was_made: bool) -> Book:
     copy, unsaved = _salvage(copy_path), _salvage(_unsaved_path)
     try:
         has_database = os.path.exists(database_path()) and database_path().stat().st_size > 0
@@ -179,7 +179,7 @@ def _update_locked(change: Callable[[Book], Book], report: Callable[[Damage], Bo
     return book
 
 
-def update(change: Callable[[Book], Book], report: Callable[[Damage], Book]) -> Outcome:
+def update(change: Change, report: Callable[[Damage], Book]) -> Outcome:
     """Stores what `change` makes of the book. `report` gives the records that tell of a damaged store."""
     try:
         if not os.path.exists(directory()) and change(Book()) == Book() and not _salvage(_unsaved_path):

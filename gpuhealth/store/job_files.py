@@ -85,9 +85,7 @@ def with_run(runs: list[Run], run: Run) -> list[Run]:
 
 def save(run: Run) -> None:
     for place in (files.directory(), directory()):
-        if not place.is_dir():
-            place.mkdir(parents=True, exist_ok=True)
-            place.chmod(0o755)  # whatever the hook's umask
+        files.make_readable_directory(place)
     write_aside_and_rename(path(run.job), job_summary.to_bytes(with_run(salvage(run.job), run)))
 
 

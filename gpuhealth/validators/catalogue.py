@@ -48,12 +48,9 @@ def entries() -> dict[str, Entry]:
 
 
 def with_usual(clears: tuple[Clear, ...], of_gpu: bool) -> tuple[Clear, ...]:
+    """A person can clear any finding, and a new serial any about a GPU."""
     usual: tuple[Clear, ...] = ("serial", "person") if of_gpu else ("person",)
     return (*(each for each in clears if each not in usual), *usual)
-
-
-def what_clears(entry: Entry, of_gpu: bool) -> tuple[Clear, ...]:
-    return with_usual(entry.clears, of_gpu)
 
 
 def finding(
@@ -90,19 +87,20 @@ def finding(
         evidence=evidence,
         involves=involves,
         device=device,
-        clears=what_clears(entry, gpu is not None),
+        clears=with_usual(entry.clears, gpu is not None),
         quiet_seconds=entry.quiet,
     )
 
 
+def as_unknown(suspected: Finding, why: str) -> Finding:
+    return replace(suspected, status="unknown", blame="none", action="none", meaning=why)
+
+
 def without_witness(suspected: Finding) -> Finding:
     """The finding as it stands when nothing shows that the fault is not our own."""
-    return replace(
-        suspected,
-        status="unknown",
-        blame="none",
-        action="none",
-        meaning="No sibling GPU passed the same test and the driver reports no fault, so the cause may be "
-        "gpuhealth or a library and not the GPU.",
-        remedy="Run the same test with other GPUs of this model. If they pass, treat this GPU as faulty.",
+    why = (
+        "No sibling GPU passed the same test and the driver reports no fault, so the cause may be "
+        "gpuhealth or a library and not the GPU."
     )
+    remedy = "Run the same test with other GPUs of this model. If they pass, treat this GPU as faulty."
+    return replace(as_unknown(suspected, why), remedy=remedy)

@@ -25,7 +25,6 @@ from gpuhealth.validators.policy import Policy
 _LIVE_SECONDS = 30.0
 _MOST_REPEATS = 1000  # of "message repeated N times", so that a short line cannot take long
 _BOOT_BANNER = "Linux version 0.0"  # the judge knows a boot by the kernel's first line
-_ORDER = {"fail": 0, "unknown": 1}
 
 
 class Placed(NamedTuple):
@@ -74,9 +73,7 @@ class Review:
 
     def report(self) -> LogReport:
         self._report.seconds = time.monotonic() - self._began
-        self._report.findings.sort(
-            key=lambda each: (_ORDER.get(each.finding.status, 2), each.finding.blame != "hardware")
-        )
+        self._report.findings.sort(key=lambda each: kernel_log.worst_first(each.finding))
         return self._report
 
     def _add(self, findings: Iterable[Finding], host: str | None, file: str | None) -> None:

@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import replace
 
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.readings import known
@@ -38,7 +37,7 @@ def _qualified(finding: Finding, witnessed: Set[int | None], crowded: Set[int]) 
         return catalogue.without_witness(finding)
     if finding.id.startswith("speed.") and crowded & {finding.gpu, *finding.involves}:
         why = "Another process used the GPU during the test, so its speed proves nothing."
-        return replace(finding, status="unknown", blame="none", action="none", meaning=why)
+        return catalogue.as_unknown(finding, why)
     return finding
 
 

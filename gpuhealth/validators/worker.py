@@ -83,8 +83,7 @@ def serve(environment: Mapping[str, str], channel: Channel) -> None:
             for device in devices:
                 device.release()
         except Exception as error:
-            channel.send(
-                failures.from_error(error)
-            )  # the parent then ends this process, which frees everything
+            # The parent then ends this process, which frees everything.
+            channel.send(failures.from_error(error))
         else:
             channel.send(Done(result))

@@ -90,10 +90,8 @@ def test_288_gib_is_covered_in_chunks_and_an_error_at_the_far_end_has_its_addres
 def test_a_single_gpu_passes_and_skips_what_needs_two(model):
     result = diag(model, shape="--gpus 1 --units 8")
     assert (result.status, result.findings) == (0, [])
-    assert result.test("allreduce", 0) | {
-        "status": "skip",
-        "reason": "it needs a second GPU that is free and sound",
-    } == result.test("allreduce", 0)
+    row = result.test("allreduce", 0)
+    assert (row["status"], row["reason"]) == ("skip", "it needs a second GPU that is free and sound")
 
 
 def test_iterations_repeat_and_stop_after_a_failure():

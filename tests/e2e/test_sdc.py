@@ -1,7 +1,6 @@
 """Faults in units, BLAS and checkers: detection, attribution, and healthy GPUs as the control."""
 
 import re
-import shlex
 
 import pytest
 
@@ -189,5 +188,5 @@ def test_a_units_rank_counts_across_partitions(model):
 
 
 def test_a_pass_says_what_was_checked(model):
-    result = run(*on_node(model, "", THREE), GPUHEALTH, *shlex.split("diag -r sdc"))
+    result = run(*on_node(model, "", THREE), GPUHEALTH, "diag", "-r", "sdc")
     assert re.search(r"sdc, GPUs 0-2: none observed in [0-9,]+ operations on 20 of 20 units\.", result.out)

@@ -35,7 +35,9 @@ from gpuhealth.simulator import tree
 from gpuhealth.store import encoding
 from gpuhealth.store.book import merge
 from gpuhealth.validators import kernel_log
-from gpuhealth.validators.host import Readings, judge_host, settings
+from gpuhealth.validators.host import settings
+from gpuhealth.validators.host.judging import judge_host
+from gpuhealth.validators.host.view import Readings
 from gpuhealth.validators.kernel_log import live
 from gpuhealth.validators.ledger import Ledger, LogFeed
 from tests.validators.host.rig import DAY, down, port

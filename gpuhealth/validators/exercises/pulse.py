@@ -25,9 +25,8 @@ class Result:
 def one_pulse(session: Session, probe: Probe, seed: int, vote_first: bool) -> float:
     """Returns how late it started. Workers share the clock, so they need no signal to keep in step."""
     period = session.parameters.pulse.period
-    rise = (
-        math.ceil(time.monotonic() / period + 0.25) * period
-    )  # after some idle time, even if the last one ran over
+    # After some idle time, even if the last one ran over.
+    rise = math.ceil(time.monotonic() / period + 0.25) * period
     session.sleep_until(rise)
     late = time.monotonic() - rise
     if vote_first:

@@ -5,12 +5,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpuhealth.validators.host.judging import judge_host
     from gpuhealth.validators.host.options import settings
     from gpuhealth.validators.host.polling import HostChecks
-    from gpuhealth.validators.host.view import Readings
 
-__all__ = ["TESTS", "HostChecks", "Readings", "judge_host", "settings"]
+__all__ = ["TESTS", "HostChecks", "settings"]
 
 TESTS: Mapping[str, str] = {
     "ports": "InfiniBand and RoCE compute ports: state, rate, MTU, flaps and errors",
@@ -24,7 +22,7 @@ TESTS: Mapping[str, str] = {
     "versions": "Kernel, driver, VBIOS and NIC firmware",
     "scripts": "The site's NHC and Nagios scripts",
 }
-_MODULES = {"HostChecks": "polling", "Readings": "view", "judge_host": "judging", "settings": "options"}
+_MODULES = {"HostChecks": "polling", "settings": "options"}
 
 
 def __getattr__(name: str) -> Any:

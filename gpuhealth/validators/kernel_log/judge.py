@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuhealth.core.findings import Finding
+from gpuhealth.core.findings import Finding, rank
 from gpuhealth.validators.kernel_log.book import INCIDENT_SECONDS, Book, apart
 from gpuhealth.validators.kernel_log.family import Role
 from gpuhealth.validators.kernel_log.recognition import Recognised, recognise
@@ -17,7 +17,6 @@ _NEAR_MESSAGES = 100  # stands in for the time where a log has no clock
 _DETAIL_MESSAGES = 3
 _MOST_REMEMBERED = 512
 _MOST_IN_A_HIVE = 64
-_ORDER = {"fail": 0, "unknown": 1}
 
 
 @dataclass(slots=True)
@@ -61,7 +60,7 @@ class Judge:
 
     def findings(self) -> list[Finding]:
         """As of the last line, the most severe first."""
-        return in_order([tally.finding() for tally in self.book.standing()])
+        return sorted((tally.finding() for tally in self.book.standing()), key=worst_first)
 
     def _take(
         self, rule: Rule, role: Role, pci: str | None, groups: dict[str, str | None], line: Line
@@ -170,5 +169,6 @@ class Judge:
             tally.pid, tally.process = pid, groups.get("process")
 
 
-def in_order(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: (_ORDER.get(each.status, 2), each.blame != "hardware"))
+def worst_first(finding: Finding) -> tuple[int, bool]:
+    """A sort key. The hardware's findings come before a job's."""
+    return rank(finding.status), finding.blame != "hardware"

@@ -9,7 +9,7 @@ from gpuhealth.core.findings import Finding
 from gpuhealth.core.paths import boot_id, host_path
 from gpuhealth.core.readings import Absent, denied, failed, unsupported
 from gpuhealth.devices.host.kmsg import Kmsg, Record
-from gpuhealth.validators.kernel_log.judge import in_order
+from gpuhealth.validators.kernel_log.judge import worst_first
 from gpuhealth.validators.kernel_log.memory import recall, remember
 from gpuhealth.validators.kernel_log.rule import Rule
 from gpuhealth.validators.kernel_log.ruleset import Rules
@@ -80,7 +80,7 @@ class Live:
         )
         recoveries, self._recoveries = list(self._recoveries.values()), {}
         return News(
-            in_order([self._finding(tally, now) for tally in tallies]),
+            sorted((self._finding(tally, now) for tally in tallies), key=worst_first),
             recoveries,
             caught_up or self._problem is not None,
             self._problem,

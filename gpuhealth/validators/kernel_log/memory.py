@@ -1,18 +1,21 @@
 """What the live follower must remember across a restart, as plain JSON."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
+from gpuhealth.core.plain import plain
+from gpuhealth.core.typed import typed
 from gpuhealth.validators.kernel_log.book import MOST_WAITING
 from gpuhealth.validators.kernel_log.judge import Judge, Sighting
 from gpuhealth.validators.kernel_log.ruleset import Rules
 from gpuhealth.validators.kernel_log.tally import Line, Tally
 
-T = TypeVar("T")
 VERSION = 1
 _KEPT_CHARACTERS = 400
+_OF_A_TALLY = ("pci", "device", "count", "streak", "due", "part_of", "explained", "pid", "process")
+
+_Line = tuple[str, float, str, int]
 
 
 @dataclass
@@ -22,30 +25,35 @@ class Place:
     skew: float = 0.0  # CLOCK_MONOTONIC less the log's own clock
 
 
+@dataclass
+class _Waiting:
+    id: str
+    lines: tuple[_Line, _Line]  # the first and the last
+    pci: str | None
+    device: str
+    count: int
+    streak: int
+    due: float
+    part_of: str | None
+    explained: bool
+    pid: str | None
+    process: str | None
+
+
 def remember(place: Place, judge: Judge) -> dict[str, Any]:
-    return {
-        "version": VERSION,
-        "boot": place.boot,
-        "sequence": place.sequence,
-        "skew": place.skew,
-        "waiting": [
-            {
-                "id": each.rule.id,
-                **{
-                    key: getattr(each, key)
-                    for key in ("pci", "device", "count", "streak", "due", "part_of", "explained")
-                },
-                "pid": each.pid,
-                "process": each.process,
-                "lines": [
-                    [line.message[:_KEPT_CHARACTERS], line.seconds, line.stamp, line.number]
-                    for line in (each.first, each.last)
-                ],
-            }
-            for each in judge.book.waiting.values()
-        ],
-        "hive": [[each.id, each.pci, each.seconds] for each in judge.first_in_hive.values()],
-    }
+    waiting = [
+        {
+            "id": each.rule.id,
+            **{key: getattr(each, key) for key in _OF_A_TALLY},
+            "lines": [
+                [line.message[:_KEPT_CHARACTERS], line.seconds, line.stamp, line.number]
+                for line in (each.first, each.last)
+            ],
+        }
+        for each in judge.book.waiting.values()
+    ]
+    hive = [[each.id, each.pci, each.seconds] for each in judge.first_in_hive.values()]
+    return {"version": VERSION, **plain(place), "waiting": waiting, "hive": hive}
 
 
 def recall(memory: Mapping[str, Any] | None, boot: str, rules: Rules) -> tuple[Place, Judge]:
@@ -54,39 +62,15 @@ def recall(memory: Mapping[str, Any] | None, boot: str, rules: Rules) -> tuple[P
     try:
         if not memory or memory["version"] != VERSION or memory["boot"] != boot:
             return Place(boot), judge
-        place = Place(boot, _optional(memory["sequence"], int), _seconds(memory["skew"]))
-        for kept in memory["waiting"][: 2 * MOST_WAITING]:
-            if (rule := rules.rule(_checked(kept["id"], str))) and rule.patience:
-                first, last = (
-                    Line(
-                        _checked(message, str), _seconds(seconds), _checked(stamp, str), _checked(number, int)
-                    )
-                    for message, seconds, stamp, number in kept["lines"]
-                )
-                tally = Tally(rule, _optional(kept["pci"], str), _checked(kept["device"], str), first, last)
-                tally.count, tally.streak = _checked(kept["count"], int), _checked(kept["streak"], int)
-                tally.pid, tally.process = _optional(kept["pid"], str), _optional(kept["process"], str)
-                tally.due, tally.explained = _seconds(kept["due"]), _checked(kept["explained"], bool)
-                tally.part_of = _optional(kept["part_of"], str)
-                judge.book.waiting[tally.key] = tally
-        for id, pci, seconds in memory["hive"]:
-            judge.first_in_hive[_checked(id, str)] = Sighting(id, _optional(pci, str), _seconds(seconds), 0)
-    except (LookupError, TypeError, ValueError, OverflowError):
-        return Place(boot), Judge(rules)
+        place = typed(Place, memory)
+        waiting = typed(list[_Waiting], memory["waiting"])
+        hive = typed(list[tuple[str, str | None, float]], memory["hive"])
+    except (LookupError, TypeError, ValueError):
+        return Place(boot), judge
+    for kept in waiting[: 2 * MOST_WAITING]:
+        if (rule := rules.rule(kept.id)) and rule.patience:
+            first, last = (Line(*each) for each in kept.lines)
+            tally = Tally(rule, first=first, last=last, **{key: getattr(kept, key) for key in _OF_A_TALLY})
+            judge.book.waiting[tally.key] = tally
+    judge.first_in_hive = {id: Sighting(id, pci, seconds, 0) for id, pci, seconds in hive}
     return place, judge
-
-
-def _checked(value: object, kind: type[T]) -> T:
-    if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
-        raise TypeError(value)
-    return value
-
-
-def _optional(value: object, kind: type[T]) -> T | None:
-    return None if value is None else _checked(value, kind)
-
-
-def _seconds(value: Any) -> float:
-    if not math.isfinite(value):
-        raise ValueError(value)
-    return float(value)

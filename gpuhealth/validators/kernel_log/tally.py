@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.text import printable
-from gpuhealth.validators.catalogue import what_clears
+from gpuhealth.validators.catalogue import with_usual
 from gpuhealth.validators.kernel_log.rule import Rule
 
 DAY_SECONDS = 86400.0
@@ -60,7 +60,7 @@ class Tally:
         downgraded = bool(self.over) and rule.status == "fail"
         place = " ".join(filter(None, (self.pci, printable(self.device))))
         summary = f"{place}: " * bool(place) + f"{rule.seen.rstrip('.')}."
-        clears = what_clears(rule, bool(self.pci) and rule.family in _GPU_FAMILIES)
+        clears = with_usual(rule.clears, bool(self.pci) and rule.family in _GPU_FAMILIES)
         return Finding(
             id=rule.id,
             status="warn" if downgraded else rule.status,

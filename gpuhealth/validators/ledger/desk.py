@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,7 +15,7 @@ from gpuhealth.core.findings import Finding, Status, counting, worst
 from gpuhealth.core.paths import boot_id, is_simulated
 from gpuhealth.devices.host.pci import normalise
 from gpuhealth.store import files
-from gpuhealth.store.book import Book, Deed, DeedKind, Record, Silence, merge
+from gpuhealth.store.book import Book, Change, Deed, DeedKind, Record, Silence, merge, unchanged
 from gpuhealth.validators import plan
 from gpuhealth.validators.ledger.keeper import Keeper
 from gpuhealth.validators.ledger.ledger import Ledger
@@ -62,7 +62,7 @@ class Desk:
         self._keeper = Keeper(self.ledger, config.timeouts.store, writes=False)
         self._sync()
 
-    def _sync(self, change: Callable[[Book], Book] | None = None) -> None:
+    def _sync(self, change: Change = unchanged) -> None:
         self._keeper.sync(change)
         for ledger in self._ledgers:
             ledger.adopt(self.ledger.book())

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from functools import partial
 
 from gpuhealth.core.config import Config
@@ -10,7 +9,7 @@ from gpuhealth.core.findings import Finding
 from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.slot import Undead
 from gpuhealth.store import files
-from gpuhealth.store.book import Book, merge
+from gpuhealth.store.book import Book, Change, merge, unchanged
 from gpuhealth.store.files import Damage, Outcome
 from gpuhealth.validators.catalogue import finding
 from gpuhealth.validators.ledger.ledger import Ledger
@@ -26,7 +25,7 @@ def _report(ledger: Ledger, damage: Damage) -> Book:
     return own.book()
 
 
-def _exchange(ledger: Ledger, change: Callable[[Book], Book]) -> Outcome:
+def _exchange(ledger: Ledger, change: Change) -> Outcome:
     return files.update(change, partial(_report, ledger)) if files.may_write() else files.read_copy()
 
 
@@ -47,7 +46,7 @@ class Keeper:
         self.has_answered = False
         self.problem = ""
         self.is_closed = False  # to this user
-        self._change: Callable[[Book], Book] = lambda book: book  # what the errand is to make of the store
+        self._change: Change = unchanged  # what the errand is to make of the store
         self._is_hung = False
         self._ledger = ledger
         self._writes = writes
@@ -56,16 +55,16 @@ class Keeper:
         self._sent_at = 0.0
 
     def findings(self) -> list[Finding]:
-        return [finding("store.unavailable", None, f"The store cannot be used: {self.problem}")] * bool(
-            self.problem
-        )
+        if not self.problem:
+            return []
+        return [finding("store.unavailable", None, f"The store cannot be used: {self.problem}")]
 
-    def _prepare(self, change: Callable[[Book], Book] | None) -> None:
+    def _prepare(self, change: Change) -> None:
         ours = self._ledger.book() if self._writes else Book()
-        self._change = lambda stored: (change or (lambda book: book))(merge(stored, ours))
+        self._change = lambda stored: change(merge(stored, ours))
         self._ledger.urgent = self._ledger.changed = False
 
-    def _send(self, change: Callable[[Book], Book] | None = None) -> None:
+    def _send(self, change: Change = unchanged) -> None:
         self._prepare(change)
         self._sent_at = time.monotonic()
         self.errand.send(self._change)
@@ -89,7 +88,7 @@ class Keeper:
             self._spool()
         return True
 
-    def sync(self, change: Callable[[Book], Book] | None = None) -> None:
+    def sync(self, change: Change = unchanged) -> None:
         """Waits up to the deadline, but not twice for a hung disk. `change` is made under the lock."""
         self._collect(wait=True)
         if self._is_hung:

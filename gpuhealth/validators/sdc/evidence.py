@@ -1,9 +1,15 @@
 """What the oracles saw on one device."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from gpuhealth.compute.targets import Target
 from gpuhealth.validators.failures import Failure
+
+
+def fingerprint(data: bytes) -> int:
+    """Other nodes must get the same, whatever their Python."""
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Runs the oracles on one device and gathers their evidence. Everything in a round follows from its seed."""
 
-import hashlib
 import statistics
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -11,7 +10,7 @@ from gpuhealth.compute import chain, known_answer, layout
 from gpuhealth.compute.errors import CheckerError, MissingLibraryError, UnsupportedError
 from gpuhealth.compute.sweeps import derive
 from gpuhealth.validators import failures
-from gpuhealth.validators.sdc.evidence import Evidence, Outvoted, Wrong
+from gpuhealth.validators.sdc.evidence import Evidence, Outvoted, Wrong, fingerprint
 from gpuhealth.validators.sdc.products import Products
 from gpuhealth.validators.sdc.vote import Tally, count_votes, wrong_bits
 from gpuhealth.validators.session import Session
@@ -30,9 +29,7 @@ _KEPT_SAMPLES = 64
 
 
 def _fingerprint(digest: Iterable[int]) -> int:
-    """Other nodes must get the same, whatever their Python."""
-    words = ",".join(str(int(word)) for word in digest)
-    return int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest(), "little")
+    return fingerprint(",".join(str(int(word)) for word in digest).encode())
 
 
 class Probe:
@@ -64,11 +61,9 @@ class Probe:
         repeats = min(repeats or self._chosen.repeats, self._chosen.repeats)
         tflops = self.random_product("bf16", seed, repeats)
         self.load_name = "burn" if tflops is None else "gemm"
-        return (
-            self._burn(seed, max(1, self._burn_steps * repeats // self._chosen.repeats))
-            if tflops is None
-            else tflops
-        )
+        if tflops is None:
+            return self._burn(seed, max(1, self._burn_steps * repeats // self._chosen.repeats))
+        return tflops
 
     def _burn(self, seed: int, steps: int) -> float:
         device, target = self._device, self._device.target
@@ -184,6 +179,6 @@ class Probe:
                 sightings.append(found.wrong)
         return found.tflops if found else None
 
-    def _remember(self, name: str, seed: int, fingerprint: int) -> None:
+    def _remember(self, name: str, seed: int, value: int) -> None:
         if len(self.evidence.fingerprints) < _KEPT_FINGERPRINTS:
-            self.evidence.fingerprints[name, seed] = fingerprint
+            self.evidence.fingerprints[name, seed] = value

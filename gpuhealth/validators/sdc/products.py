@@ -1,6 +1,5 @@
 """The two oracles that go through the vendor's BLAS, and so through the matrix paths that training uses."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from gpuhealth.compute.errors import CheckerError
 from gpuhealth.compute.formats import Precision
 from gpuhealth.compute.matrices import EXACT_DEPTH, Matrices, project
 from gpuhealth.compute.sweeps import POISON, Sweeper, derive, random_words, same_as
-from gpuhealth.validators.sdc.evidence import Wrong
+from gpuhealth.validators.sdc.evidence import Wrong, fingerprint
 
 _INSPECTED_ROWS = 256
 
@@ -55,9 +54,7 @@ class Products:
             device.stop_timer()
             self._sweeper.sweep([result], same_as(first), POISON)
         found = self._sweeper.collect()
-        fingerprint = int.from_bytes(
-            hashlib.blake2b(matrices.checksums(first).tobytes(), digest_size=8).digest(), "little"
-        )
+        checksums = matrices.checksums(first).tobytes()
         wrong = None
         if found.count:
             bits, width = found.read_high | found.read_low, product.output.bytes
@@ -72,7 +69,7 @@ class Products:
                 else found.count
             )
             wrong = Wrong(seed, (bits | bits >> 32) % 2**32 if width == 4 else bits, count, row, column)
-        return Repeats(product.operations / device.timer_seconds() / 1e12, fingerprint, wrong)
+        return Repeats(product.operations / device.timer_seconds() / 1e12, fingerprint(checksums), wrong)
 
     def check_exact(self, precision: Precision, seed: int, either_sign: bool) -> Wrong | None:
         """A product of whole numbers, checked with no tolerance by weighted sums of its rows and columns."""

@@ -53,13 +53,7 @@ def _rank(subject: Subject, evidence: Evidence, unit_id: int) -> int:
 
 
 def _outvoted(subject: Subject, evidence: Evidence, unit_id: int | None, record: Outvoted) -> Finding:
-    replay = (
-        "reproduced with"
-        if record.reproduced
-        else "not reproduced with"
-        if record.reproduced is False
-        else "with"
-    )
+    replay = {True: "reproduced with", False: "not reproduced with", None: "with"}[record.reproduced]
     seen = f"{_results_wrong(record.bits)}, {replay} seed {record.seed}"
     operation, mask = next(iter(record.bits.items()))
     details: dict[str, Any] = {
@@ -159,9 +153,9 @@ def _against_siblings(subject: Subject, evidence: Evidence, siblings: list[Evide
 def _slow_units(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
     paces = {unit: statistics.median(samples) for unit, samples in evidence.pace.items()}
     slow = [unit for unit, pace in paces.items() if pace >= _SLOW_UNIT]
-    for unit in (
-        slow if len(slow) <= max(1, len(paces) * _MANY_UNITS / 4) else ()
-    ):  # more is uneven scheduling
+    if len(slow) > max(1, len(paces) * _MANY_UNITS / 4):  # so many is uneven scheduling
+        return
+    for unit in slow:
         location, rank = evidence.target.location(unit), _rank(subject, evidence, unit)
         seen = f"took {paces[unit]:.1f} times as long as the other units for the same work"
         yield subject.finding("speed.unit", seen, location, unit=rank, location=location, ratio=paces[unit])

@@ -13,7 +13,9 @@ from gpuhealth.simulator import faults, tree
 from gpuhealth.simulator.launcher import backend_for
 from gpuhealth.simulator.node import Shape
 from gpuhealth.simulator.sensors import Sensors
-from gpuhealth.validators.host import TESTS, HostChecks, Readings, judge_host, settings
+from gpuhealth.validators.host import TESTS, HostChecks, settings
+from gpuhealth.validators.host.judging import judge_host
+from gpuhealth.validators.host.view import Readings
 
 HOUR, DAY = 3600, 86400
 NO_GPUS = Snapshot((), (), 0)
