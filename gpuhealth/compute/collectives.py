@@ -74,10 +74,13 @@ class Communicator:
                 NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_NET="Socket", NCCL_NET_PLUGIN="none"
             )
         self._call = _Library(devices[0].runtime)
-        self._ranks = (c_void_p * len(devices))() if meeting is None else self._join(meeting)
-        if meeting is None:
-            numbers = (c_int * len(devices))(*(each.number for each in devices))
-            self._call("create", self._ranks, len(devices), numbers)
+        self._ranks = self._create() if meeting is None else self._join(meeting)
+
+    def _create(self) -> Any:
+        count = len(self._devices)
+        ranks = (c_void_p * count)()
+        self._call("create", ranks, count, (c_int * count)(*(each.number for each in self._devices)))
+        return ranks
 
     def _join(self, meeting: Meeting) -> Any:
         id, handles = UniqueId.from_buffer_copy(meeting.id), [c_void_p() for _ in self._devices]

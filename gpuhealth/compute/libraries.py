@@ -5,12 +5,13 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gpuhealth.compute.errors import MissingLibraryError
 from gpuhealth.core.config import Config
+from gpuhealth.devices.library_search import ROCM_DIRECTORIES, in_directories
 
 _CUDA_EXTRA = "or run pip install 'gpuhealth[cuda12]' ('gpuhealth[cuda13]' from driver 580 on)"
 _ROCM_ELSEWHERE = "or set amd.rocm_path to where ROCm is"
@@ -46,31 +47,19 @@ _KNOWN_VERSIONS = {
 _WHEEL_FOLDERS = {"nvidia": ("nvidia/*/lib",), "amd": ("_rocm_sdk_*/lib", "torch/lib")}
 
 
-def _newest_first(paths: Sequence[str]) -> list[str]:
-    return sorted(
-        paths, key=lambda path: [int(number) for number in re.findall("[0-9]+", path)], reverse=True
-    )
-
-
-def _in_directories(library: Library, patterns: Sequence[str]) -> Iterator[str]:
-    for pattern in patterns:
-        for directory in _newest_first(glob.glob(pattern)):
-            yield from _newest_first(glob.glob(f"{glob.escape(directory)}/{library.stem}.so*"))
-
-
 def candidates(library: Library, config: Config, beside: str | None = None) -> Iterator[str]:
     """What to try, in order. `beside` is the directory of a library that this one must match."""
     if config.compute.library_path:
-        yield from _in_directories(library, [glob.escape(path) for path in config.compute.library_path])
+        yield from in_directories(library.stem, [glob.escape(path) for path in config.compute.library_path])
         return
     if library.vendor == "amd":
         chosen = (config.amd.rocm_path, os.environ.get("ROCM_PATH"))
-        usual = ["/opt/rocm/lib", "/opt/rocm-*/lib", "/opt/rocm/core-*/lib"]
+        usual = list(ROCM_DIRECTORIES)
     else:
         chosen = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"))
         usual = ["/usr/local/cuda/lib64", "/usr/local/cuda-*/lib64", "/usr/local/nvidia/lib64"]
     first = [glob.escape(beside)] if beside else []
-    yield from _in_directories(library, first + [f"{glob.escape(root)}/lib*" for root in chosen if root])
+    yield from in_directories(library.stem, first + [f"{glob.escape(root)}/lib*" for root in chosen if root])
     yield from (f"{library.stem}.so.{version}" for version in _KNOWN_VERSIONS[library.stem])
     wheels = [
         f"{glob.escape(site)}/{folder}"
@@ -78,7 +67,7 @@ def candidates(library: Library, config: Config, beside: str | None = None) -> I
         if site
         for folder in _WHEEL_FOLDERS[library.vendor]
     ]
-    yield from _in_directories(library, usual + wheels)
+    yield from in_directories(library.stem, usual + wheels)
 
 
 def load(

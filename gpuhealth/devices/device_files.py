@@ -22,11 +22,20 @@ def _text(path: str) -> str:
         return ""
 
 
+def nvidia_information(address: str) -> str:
+    """What the driver says of this GPU. Empty if it does not list it."""
+    return _text(f"{_NVIDIA}/gpus/{address}/information")
+
+
+def nvidia_minor(information: str) -> str | None:
+    found = re.search(r"^Device Minor:\s*([0-9]+)", information, re.MULTILINE)
+    return found[1] if found else None
+
+
 def nvidia_files() -> dict[str, str]:
     """The address behind each file. The minors need not follow the PCI order."""
-    texts = {address: _text(f"{_NVIDIA}/gpus/{address}/information") for address in _names(f"{_NVIDIA}/gpus")}
-    minors = {key: re.search(r"^Device Minor:\s*([0-9]+)", text, re.MULTILINE) for key, text in texts.items()}
-    return {f"/dev/nvidia{minor[1]}": address.lower() for address, minor in minors.items() if minor}
+    minors = {address: nvidia_minor(nvidia_information(address)) for address in _names(f"{_NVIDIA}/gpus")}
+    return {f"/dev/nvidia{minor}": address.lower() for address, minor in minors.items() if minor}
 
 
 def has_mig_instances(file: str) -> bool:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from gpuhealth.core.readings import Reading, known, unsupported
+
+T = TypeVar("T")
 
 NOT_REPORTED = unsupported("this vendor's driver does not report it")
 
@@ -202,11 +204,18 @@ def lasting_id(gpu: Gpu) -> str:
     return known(gpu.uuid) or f"{known(gpu.serial) or ''}@{gpu.pci}"
 
 
-def updated(gpu: Gpu, changes: Mapping[str, object]) -> Gpu:
+def updated(record: T, changes: Mapping[str, object]) -> T:
     """As dataclasses.replace(), at a tenth of the cost: the agent does this for every sample."""
-    new = object.__new__(Gpu)
-    vars(new).update(vars(gpu), **changes)
+    new = object.__new__(type(record))
+    vars(new).update(vars(record), **changes)
     return new
+
+
+def revised(record: T, values: Mapping[str, object]) -> T:
+    """As updated(), but what has not changed stays the same object, and so may the record."""
+    old = vars(record)
+    changes = {name: value for name, value in values.items() if value is not old[name] and value != old[name]}
+    return updated(record, changes) if changes else record
 
 
 def without_readings(gpu: Gpu, presence: Presence, reason: str) -> Gpu:

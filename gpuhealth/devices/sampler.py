@@ -38,7 +38,7 @@ class Sampler:
         """`undead` comes from earlier samplers. `while_waiting` runs as a driver starts, and may raise."""
         self._config = config
         self._skus = skus
-        self._sources = sources or (AmdSource(config), NvidiaSource(config))
+        self._sources = sources or (AmdSource(config), NvidiaSource())
         self._monitoring = monitoring
         self._undead = undead or Undead()
         self._while_waiting = while_waiting

@@ -1,13 +1,12 @@
 """Finds and starts the node's own AMD SMI. Its binding works only with the library of the same release."""
 
-import glob
 import importlib
 import os
-import re
 import sys
 from typing import Any
 
 from gpuhealth.core.readings import Absent, Reading, denied, failed, unsupported
+from gpuhealth.devices.library_search import newest_first
 
 _BINDING = "share/amd_smi"
 _NOT_OFFERED = (2, 3, 31, 40)  # not supported, not implemented, not found, no data
@@ -21,8 +20,7 @@ class UnavailableError(Exception):
 
 
 def _usual_roots() -> list[str]:
-    releases = sorted(glob.glob("/opt/rocm-*"), key=lambda name: [int(x) for x in re.findall(r"\d+", name)])
-    return ["/opt/rocm", *reversed(releases), "/usr"]
+    return ["/opt/rocm", *newest_first("/opt/rocm-*"), "/usr"]
 
 
 def find_root(configured: str | None) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuhealth.core.paths import host_path
 from gpuhealth.core.readings import Reading, known, unsupported
 from gpuhealth.devices.amd.files import content, numbered, page, read, read_number, read_text
+from gpuhealth.devices.host.pci import bound_driver
 
 KFD = "/sys/class/kfd/kfd"
 TOPOLOGY = f"{KFD}/topology"
@@ -37,13 +38,6 @@ def driver_is_before(*release: int) -> bool:
     versions = (read_text(host_path(x)) for x in ("/sys/module/amdgpu/version", "/proc/sys/kernel/osrelease"))
     text = next(filter(None, map(known, versions)), "")
     return tuple(int(number) for number in re.findall("[0-9]+", text)[:2]) < release
-
-
-def bound_driver(pci: str) -> str | None:
-    try:
-        return os.path.basename(os.readlink(host_path(f"/sys/bus/pci/devices/{pci}/driver")))
-    except OSError:
-        return None
 
 
 @dataclass(frozen=True)

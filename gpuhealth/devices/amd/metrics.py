@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 from typing import Any
 
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
-from gpuhealth.devices.amd.combine import first, nonzero, scaled, then
 from gpuhealth.devices.amd.table import Table
+from gpuhealth.devices.combine import first, nonzero, scaled, then
 from gpuhealth.devices.model import Gpu, Temperature, ThrottleCause, ThrottleTime, updated
 
 _JOULES_PER_COUNT = 2**-16

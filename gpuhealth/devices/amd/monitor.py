@@ -9,14 +9,14 @@ from typing import Any
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
 from gpuhealth.devices.amd import presence, sysfs, xgmi
 from gpuhealth.devices.amd.activity import ActivityMeter
-from gpuhealth.devices.amd.combine import first
 from gpuhealth.devices.amd.errorlog import ErrorLog
 from gpuhealth.devices.amd.files import read_number
 from gpuhealth.devices.amd.metrics import field, sensor_readings
 from gpuhealth.devices.amd.pcie import PcieLink
 from gpuhealth.devices.amd.reader import ASLEEP, GpuReader
 from gpuhealth.devices.amd.table import Table
-from gpuhealth.devices.model import Activity, Gpu, updated
+from gpuhealth.devices.combine import first
+from gpuhealth.devices.model import Activity, Gpu, revised
 
 # Half a second short, so that they fall on every fourth and fifth sample however those jitter.
 _PRESENCE_SECONDS, _TURN_SECONDS = 3.5, 4.5
@@ -55,8 +55,7 @@ class Monitor:
             return self._gpu
         if changes is None:
             changes = self._start_afresh(now)
-        before = vars(self._gpu)
-        self._gpu = updated(self._gpu, {name: x for name, x in changes.items() if x != before[name]})
+        self._gpu = revised(self._gpu, changes)
         return self._gpu
 
     def _start_afresh(self, now: float) -> dict[str, Any]:

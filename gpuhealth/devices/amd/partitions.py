@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
-from gpuhealth.devices.amd.combine import then
 from gpuhealth.devices.amd.kfd import Node, read_properties, runtime_id
+from gpuhealth.devices.combine import then
 from gpuhealth.devices.model import Gpu, Partition
 
 # CPX makes one for each XCD, so its count depends on the model.

@@ -7,10 +7,10 @@ inner one, which always looks perfect.
 from pathlib import Path
 
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
-from gpuhealth.devices.amd.combine import first, then
 from gpuhealth.devices.amd.files import Location, read, read_number
 from gpuhealth.devices.amd.metrics import field
 from gpuhealth.devices.amd.table import Table
+from gpuhealth.devices.combine import first, then
 
 AMD_VENDOR_ID = 0x1002  # of GPUs and their inner switches; AMD's processors have another
 _GENERATIONS = {25: 1, 50: 2, 80: 3, 160: 4, 320: 5, 640: 6}  # by tenths of GT/s

@@ -9,7 +9,8 @@ from typing import TypeAlias
 from gpuhealth.core.paths import host_path
 from gpuhealth.core.readings import known
 from gpuhealth.devices.amd.files import Location, content, names, read_text
-from gpuhealth.devices.amd.kfd import NODES, Node, Topology, bound_driver
+from gpuhealth.devices.amd.kfd import NODES, Node, Topology
+from gpuhealth.devices.host.pci import bound_driver
 from gpuhealth.devices.model import Presence
 
 Obstacle: TypeAlias = tuple[Presence, str]

@@ -9,11 +9,10 @@ from gpuhealth.core.readings import Absent, Reading, known, unsupported
 from gpuhealth.devices.amd.files import absent, names, read_number
 from gpuhealth.devices.amd.kfd import KFD, Node
 from gpuhealth.devices.amd.partitions import indexes
-from gpuhealth.devices.host.processes import process_name
+from gpuhealth.devices.host.processes import is_service_account, process_name
 from gpuhealth.devices.model import Partition, Process
 
 PROFILER_NAME = "gpuhealth-prof"
-_SERVICE_UIDS = (range(1000), range(61184, 65520))  # the system's, and systemd's dynamic ones
 _UNDERFLOW = 2**63  # the driver's count of a process's memory can fall below zero
 _MISCOUNTED = unsupported("the driver's count of a process's memory has fallen below zero")
 
@@ -24,7 +23,7 @@ def _runs_as_a_service(pid: int) -> bool:
         owner = host_path(f"/proc/{pid}").stat().st_uid
     except OSError:
         return False
-    return owner == os.geteuid() or any(owner in uids for uids in _SERVICE_UIDS)
+    return owner == os.geteuid() or is_service_account(owner)
 
 
 class Users:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
 from gpuhealth.core.readings import Absent, Reading, failed, unsupported
-from gpuhealth.devices.amd.combine import first, then
 from gpuhealth.devices.amd.files import Location, names, read
 from gpuhealth.devices.amd.kfd import driver_is_before
+from gpuhealth.devices.combine import first, then
 from gpuhealth.devices.model import ErrorCounts, Gpu, updated
 
 RETIRED, PENDING, UNRESERVABLE = "R", "P", "F"

@@ -6,13 +6,13 @@ from pathlib import Path
 from gpuhealth.core.paths import host_path
 from gpuhealth.core.readings import Absent, Reading, unsupported
 from gpuhealth.devices.amd import kfd, presence, sysfs, xgmi
-from gpuhealth.devices.amd.combine import merged, scaled, then
 from gpuhealth.devices.amd.metrics import ThrottleTotals, table_readings
 from gpuhealth.devices.amd.partitions import partitions
 from gpuhealth.devices.amd.pcie import PcieLink
 from gpuhealth.devices.amd.processes import Users
 from gpuhealth.devices.amd.table import Table
 from gpuhealth.devices.amd.telemetry import Telemetry
+from gpuhealth.devices.combine import merged, scaled, then
 from gpuhealth.devices.model import Gpu, updated
 
 ASLEEP = unsupported("the GPU is idle and powered down")

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from gpuhealth.core.readings import Absent, Reading, failed, unsupported
 from gpuhealth.devices.amd import cper, ras
 from gpuhealth.devices.amd.binding import Library
-from gpuhealth.devices.amd.combine import nonzero, then
 from gpuhealth.devices.amd.metrics import sensors, temperature
 from gpuhealth.devices.amd.partitions import mode_name
 from gpuhealth.devices.amd.table import FIELDS, PARTITION_FIELDS, Table
+from gpuhealth.devices.combine import nonzero, scaled, then
 from gpuhealth.devices.model import ErrorCounts, Gpu, Temperature
 
 SENSORS = {"core": "HOTSPOT", "edge": "EDGE", "memory": "VRAM"}
@@ -98,7 +97,7 @@ class SmiGpu:
         pages = then(self._ask("amdsmi_get_gpu_bad_page_info"), self._page_states)
         return ras.ras_readings(gpu, features, blocks, pages)
 
-    def read(self, gpu: Gpu, _: Path) -> tuple[Gpu, Reading[Table]]:
+    def read(self, gpu: Gpu) -> tuple[Gpu, Reading[Table]]:
         board = self._ask("amdsmi_get_gpu_board_info")
         vram = self._enums.AmdSmiMemoryType.VRAM
         total = nonzero(_number(self._ask("amdsmi_get_gpu_memory_total", vram)), "the memory size")
@@ -114,7 +113,7 @@ class SmiGpu:
             memory_total_bytes=total,
             memory_used_bytes=then(total, lambda _: _number(self._ask("amdsmi_get_gpu_memory_usage", vram))),
             temperatures=sensors({name: self._temperature(sensor) for name, sensor in SENSORS.items()}),
-            power_limit_watts=then(microwatts, lambda value: value / 1e6),
+            power_limit_watts=scaled(microwatts, per=1e6),
             pcie_replays=_number(self._ask("amdsmi_get_gpu_pci_replay_counter")),
         )
         return gpu, self.table()

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuhealth.core.readings import Reading, failed, known, unsupported
-from gpuhealth.devices.amd.combine import first, nonzero, scaled, then
 from gpuhealth.devices.amd.files import Location, absent, names, page, read_number, read_text
 from gpuhealth.devices.amd.metrics import ratio, sensors, temperature
 from gpuhealth.devices.amd.partitions import mode_name
 from gpuhealth.devices.amd.ras import read_ras
 from gpuhealth.devices.amd.table import Table, UnknownVersionError, parse
+from gpuhealth.devices.combine import first, nonzero, scaled, then
 from gpuhealth.devices.model import Gpu, Temperature
 
 _SENSOR_NAMES = {"junction": "core", "edge": "edge", "mem": "memory"}
@@ -63,7 +63,7 @@ def _temperatures(hwmon: Path) -> Reading[Mapping[str, Temperature]]:
     for number in (1, 2, 3):
         if name := _SENSOR_NAMES.get(known(read_text(hwmon / f"temp{number}_label")) or ""):
             now, limit = (read_number(hwmon / f"temp{number}_{kind}") for kind in ("input", "crit"))
-            found[name] = temperature(*(then(value, lambda x: x / 1000) for value in (now, limit)))
+            found[name] = temperature(*(scaled(value, per=1000) for value in (now, limit)))
     return sensors(found)
 
 
@@ -80,7 +80,7 @@ def read_sensors(gpu: Gpu, device: Path) -> Gpu:
         busy_ratio=ratio(read_number(device / "gpu_busy_percent")),
         memory_busy_ratio=ratio(read_number(device / "mem_busy_percent")),
         temperatures=_temperatures(hwmon),
-        power_watts=then(nonzero(microwatts, "power"), lambda x: x / 1e6),
+        power_watts=scaled(nonzero(microwatts, "power"), per=1e6),
         clock_hertz=scaled(read_number(hwmon / "freq1_input"), 1.0),
         memory_clock_hertz=scaled(read_number(hwmon / "freq2_input"), 1.0),
     )
@@ -93,7 +93,7 @@ def read_text_files(gpu: Gpu, device: Path) -> Gpu:
     return replace(
         read_sensors(read_ras(read_memory(gpu, device), device), device),
         partition_mode=mode_name(*mode),
-        power_limit_watts=then(limit, lambda x: x / 1e6),
+        power_limit_watts=scaled(limit, per=1e6),
         pcie_replays=read_number(device / "pcie_replay_count"),
         error_records=unsupported("only AMD SMI reads CPER records"),
         retired_page_limit=unsupported("only AMD SMI reads the bad-page threshold"),

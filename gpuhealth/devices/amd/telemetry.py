@@ -5,11 +5,11 @@ from typing import Protocol
 
 from gpuhealth.core.readings import Reading, unsupported
 from gpuhealth.devices.amd import ras, sysfs
-from gpuhealth.devices.amd.combine import merged
 from gpuhealth.devices.amd.files import Location
 from gpuhealth.devices.amd.smi import SmiGpu
 from gpuhealth.devices.amd.supplement import Supplement
 from gpuhealth.devices.amd.table import Table, UnknownVersionError
+from gpuhealth.devices.combine import merged
 from gpuhealth.devices.model import Gpu
 
 
@@ -53,7 +53,7 @@ class ThroughSmi:
 
     def everything(self, blank: Gpu, device: Path) -> tuple[Gpu, Reading[Table]]:
         # AMD SMI's UUID changes between its releases, and a GPU's history must not.
-        gpu, table = self._smi.read(blank, device)
+        gpu, table = self._smi.read(blank)
         return merged(gpu, sysfs.read_identity(blank, device)), table
 
     def table(self, device: Location) -> Reading[Table]:

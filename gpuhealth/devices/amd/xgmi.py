@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
-from gpuhealth.devices.amd.combine import nonzero, then
 from gpuhealth.devices.amd.files import numbered, read
 from gpuhealth.devices.amd.kfd import Topology, read_properties
 from gpuhealth.devices.amd.metrics import field
 from gpuhealth.devices.amd.table import Table
+from gpuhealth.devices.combine import nonzero, then
 from gpuhealth.devices.model import Link
 
 TRAFFIC = {"sent": "xgmi_write_data_acc", "received": "xgmi_read_data_acc"}

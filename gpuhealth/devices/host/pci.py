@@ -39,6 +39,17 @@ def _hex(path: Path) -> int:
     return int(path.read_text(), 16)
 
 
+def is_listed(address: str) -> bool:
+    return os.path.exists(host_path(f"{_DEVICES}/{address}"))
+
+
+def bound_driver(address: str) -> str | None:
+    try:
+        return os.path.basename(os.readlink(host_path(f"{_DEVICES}/{address}/driver")))
+    except OSError:
+        return None
+
+
 def gpu_like_devices() -> list[PciDevice]:
     """Every display controller and accelerator, of any vendor."""
     try:
@@ -51,8 +62,7 @@ def gpu_like_devices() -> list[PciDevice]:
             class_code = _hex(directory / "class")
             if class_code >> 16 not in _GPU_BASE_CLASSES:
                 continue
-            link = directory / "driver"
-            driver = os.path.basename(os.readlink(link)) if link.is_symlink() else None
+            driver = bound_driver(directory.name)
             ids = _hex(directory / "vendor"), _hex(directory / "device")
             found.append(PciDevice(normalise(directory.name), *ids, class_code, driver))
         except (OSError, ValueError):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from gpuhealth.devices.host import files
+from gpuhealth.devices.host import files, pci
 
 ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _DEVICES = "/sys/bus/pci/devices"
@@ -63,8 +63,7 @@ def top_switch(address: str) -> str | None:
 
 def driver_of(address: str) -> str | None:
     """Empty if it has none; None if it is off the bus."""
-    directory = f"{files.root()}{_DEVICES}/{address}"
-    return files.target(f"{directory}/driver").rpartition("/")[2] if os.path.exists(directory) else None
+    return (pci.bound_driver(address) or "") if pci.is_listed(address) else None
 
 
 def parse_aer_total(table: str) -> int | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuhealth.core.readings import known
 from gpuhealth.devices.amd import kfd, partitions
+from gpuhealth.devices.device_files import nvidia_information, nvidia_minor
 from gpuhealth.devices.host import files
 from gpuhealth.devices.model import Gpu
 
@@ -21,16 +22,15 @@ _SHARE = re.compile(r"(::[0-9]+|/vgpu[0-9]+|-mig-.*)\Z")
 
 def _nvidia(gpu: Gpu) -> Iterator[tuple[str, str, int | None]]:
     yield "", known(gpu.uuid) or "", None
-    information = files.text(f"{files.root()}/proc/driver/nvidia/gpus/{gpu.pci}/information")
-    minor = re.search(r"^Device Minor:\s*([0-9]+)", information, re.MULTILINE)
+    minor = nvidia_minor(nvidia_information(gpu.pci))
     if minor:
-        yield "", f"nvidia{minor[1]}", None
-        yield _NVIDIA_DRA, f"gpu-{minor[1]}", None
+        yield "", f"nvidia{minor}", None
+        yield _NVIDIA_DRA, f"gpu-{minor}", None
     for each in gpu.partitions if gpu.is_divided else ():
         yield "", each.runtime_id, each.index
         yield "", each.runtime_alias, each.index
         if minor:
-            yield "", f"nvidia{minor[1]}/gi{each.instance}", each.index
+            yield "", f"nvidia{minor}/gi{each.instance}", each.index
 
 
 def _amd(gpu: Gpu, nodes: Sequence[kfd.Node]) -> Iterator[tuple[str, str, int | None]]:

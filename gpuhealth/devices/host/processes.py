@@ -17,7 +17,11 @@ class ProcessStatus(NamedTuple):
 
     @property
     def is_service(self) -> bool:
-        return any(self.uid in uids for uids in _SERVICE_UIDS)
+        return is_service_account(self.uid)
+
+
+def is_service_account(uid: int) -> bool:
+    return any(uid in uids for uids in _SERVICE_UIDS)
 
 
 def process_name(pid: int) -> str | None:

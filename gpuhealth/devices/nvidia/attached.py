@@ -6,11 +6,12 @@ from typing import Any
 import pynvml
 
 from gpuhealth.core.readings import Absent, Reading, known
-from gpuhealth.devices.model import Gpu
+from gpuhealth.devices.combine import then
+from gpuhealth.devices.model import Gpu, revised
 from gpuhealth.devices.nvidia import calls, fabric, memory, nvml, sensors
 from gpuhealth.devices.nvidia.activity import ActivityReader
 from gpuhealth.devices.nvidia.nvlink import LinkReader
-from gpuhealth.devices.nvidia.nvml import Device, convert, revised
+from gpuhealth.devices.nvidia.nvml import Device
 from gpuhealth.devices.nvidia.partitions import PartitionReader
 from gpuhealth.devices.nvidia.schedule import Schedule
 
@@ -72,7 +73,7 @@ class AttachedGpu:
     def _inforom(self) -> calls.Readings:
         history = self._history
         if history.inforom is None or time.monotonic() >= history.inforom[0]:
-            valid = convert(self._device.ask(pynvml.nvmlDeviceValidateInforom), lambda _: True)
+            valid = then(self._device.ask(pynvml.nvmlDeviceValidateInforom), lambda _: True)
             settled = not isinstance(valid, Absent) or nvml.is_unsupported(valid)
             until = time.monotonic() + (_INFOROM_SECONDS if settled else _INFOROM_RETRY_SECONDS)
             corrupt = valid == nvml.absent(pynvml.NVML_ERROR_CORRUPTED_INFOROM)

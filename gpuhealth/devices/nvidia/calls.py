@@ -134,7 +134,7 @@ def newest(call: Call, older: Call) -> Call:
 
     def either() -> Reading[Any]:
         answer = call()
-        return older() if isinstance(answer, Absent) and answer.kind == "unsupported" else answer
+        return older() if is_unsupported(answer) else answer
 
     return either
 
@@ -172,7 +172,3 @@ def group(interpret: Callable[..., Readings], *calls: Call) -> Group:
 def parts(answer: Reading[tuple[Any, ...]], count: int) -> tuple[Reading[Any], ...]:
     """Each of a call's results, absent if the call failed."""
     return (answer,) * count if isinstance(answer, Absent) else answer
-
-
-def scaled(reading: Reading[float], times: float = 1, per: float = 1) -> Reading[float]:
-    return reading if isinstance(reading, Absent) else reading * times / per

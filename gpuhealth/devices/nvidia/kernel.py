@@ -6,7 +6,8 @@ import os
 import re
 
 from gpuhealth.core.paths import host_path
-from gpuhealth.devices.host import pci
+from gpuhealth.devices.device_files import nvidia_information, nvidia_minor
+from gpuhealth.devices.host import files, pci
 from gpuhealth.devices.model import Presence
 
 CONTROL_FILE = "/dev/nvidiactl"
@@ -32,10 +33,6 @@ def gpus_bound_to_driver() -> int:
         return 0
 
 
-def is_on_bus(address: str) -> bool:
-    return os.path.exists(host_path(f"{_BUS}/devices/{address}"))
-
-
 def module_is_loaded() -> bool:
     return os.path.exists(host_path(f"{_PROC}/version"))
 
@@ -45,7 +42,8 @@ def has_control_file() -> bool:
 
 
 def module_version() -> str | None:
-    found = re.search(r"^NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s", _read(f"{_PROC}/version"), re.MULTILINE)
+    banner = files.text(f"{files.root()}{_PROC}/version")
+    found = re.search(r"^NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s", banner, re.MULTILINE)
     return found[1] if found else None
 
 
@@ -70,15 +68,14 @@ def open_error(device_file: str) -> int | None:
 
 def explain_absence(address: str) -> tuple[Presence, str] | None:
     """Why NVML gives no handle for this GPU, or None if the files show no cause. May block."""
-    information = _read(f"{_PROC}/gpus/{address}/information")
+    information = nvidia_information(address)
     if re.search(r"^GPU (Excluded|Blacklisted):\s*Yes", information, re.MULTILINE):
         return "out-of-scope", "the driver is configured to exclude it"
-    if minor := re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE):
-        return _explain_device_file(f"/dev/nvidia{minor[1]}")
-    if not is_on_bus(address):
+    if minor := nvidia_minor(information):
+        return _explain_device_file(f"/dev/nvidia{minor}")
+    if not pci.is_listed(address):
         return "lost", "it is gone from the PCI bus and from the driver"
-    link = host_path(f"{_BUS}/devices/{address}/driver")
-    holder = os.path.basename(os.readlink(link)) if link.is_symlink() else None
+    holder = pci.bound_driver(address)
     if holder and ("vfio" in holder or holder == "pci-stub"):
         return "out-of-scope", f"{holder} holds it for a virtual machine"
     if holder not in ("nvidia", None):
@@ -105,10 +102,3 @@ def _explain_device_file(path: str) -> tuple[Presence, str] | None:
     if error in (errno.EIO, errno.ENODEV, errno.ENXIO):
         return "lost", f"the driver failed to initialise it ({path}: {os.strerror(error)})"
     return "unreadable", f"{path} cannot be opened: {os.strerror(error)}"
-
-
-def _read(path: str) -> str:
-    try:
-        return host_path(path).read_text(errors="replace")
-    except OSError:
-        return ""

@@ -6,10 +6,11 @@ from typing import Literal
 import pynvml
 
 from gpuhealth.core.readings import Absent, Reading, failed, known
+from gpuhealth.devices.combine import then
 from gpuhealth.devices.model import ErrorCounts
 from gpuhealth.devices.nvidia import calls
 from gpuhealth.devices.nvidia.calls import Call, Group, Readings
-from gpuhealth.devices.nvidia.nvml import Device, absent, convert, is_unsupported, total
+from gpuhealth.devices.nvidia.nvml import Device, absent, is_unsupported, total
 
 Recovery = Literal["none", "reset", "reboot"]
 
@@ -99,7 +100,7 @@ def recovery_group(device: Device) -> Group:
     flags = calls.Fields(device, [pynvml.NVML_FI_DEV_RESET_STATUS, pynvml.NVML_FI_DEV_DRAIN_AND_RESET_STATUS])
     ask = calls.newest(
         calls.field(device, pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION),
-        lambda: convert(total(flags()), lambda raised: min(raised, 1)),
+        lambda: then(total(flags()), lambda raised: min(raised, 1)),
     )
 
     def wants_reset() -> bool:
@@ -126,18 +127,18 @@ def _ecc(
     blocks = dict(zip(_BLOCKS, map(_counts, by_block[0::2], by_block[1::2]), strict=True))
     found = {name: counts for name, counts in blocks.items() if not isinstance(counts, Absent)}
     return {
-        "ecc_enabled": convert(modes, lambda both: bool(both[0])),
+        "ecc_enabled": then(modes, lambda both: bool(both[0])),
         "ecc": _counts(*totals[:2]),
         "ecc_lifetime": _counts(*totals[2:]),
         "ecc_by_block": found or blocks["dram"],
-        "sram_threshold_exceeded": convert(sram, bool),
+        "sram_threshold_exceeded": then(sram, bool),
     }
 
 
 def _counts(corrected: Reading[int], uncorrected: Reading[int]) -> Reading[ErrorCounts]:
     if isinstance(uncorrected, Absent):
         return uncorrected
-    return convert(corrected, lambda count: ErrorCounts(count, uncorrected))
+    return then(corrected, lambda count: ErrorCounts(count, uncorrected))
 
 
 def _repairs(
@@ -152,7 +153,7 @@ def _repairs(
         "remapped_rows": _counts(corrected, uncorrected),
         "retired_pages": total(pages[:2]),
         "repair_pending": _either(
-            pages[2] if is_unsupported(pending) else pending, convert(channel_and_tpc, any)
+            pages[2] if is_unsupported(pending) else pending, then(channel_and_tpc, any)
         ),
         "repair_failed": _either(failure, unrepairable),
     }
@@ -160,7 +161,7 @@ def _repairs(
 
 def _either(main: Reading[int], rare: Reading[int]) -> Reading[bool]:
     """Either flag can say yes, but only the main one can say no: MIG hides that one and not the other."""
-    return True if known(rare) else convert(main, bool)
+    return True if known(rare) else then(main, bool)
 
 
 def _unrepairable_flag(device: Device) -> Call:

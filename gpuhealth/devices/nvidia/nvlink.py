@@ -6,10 +6,11 @@ from collections import Counter
 import pynvml
 
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
+from gpuhealth.devices.combine import scaled
 from gpuhealth.devices.host import pci
-from gpuhealth.devices.model import Link
+from gpuhealth.devices.model import Link, revised
 from gpuhealth.devices.nvidia import calls, kernel
-from gpuhealth.devices.nvidia.nvml import Device, is_unsupported, revised, total
+from gpuhealth.devices.nvidia.nvml import Device, is_unsupported, total
 
 # SXM modules whose baseboard wires every link: A100 (two), H100, H200, B200, GB200, B300.
 # Other cards have links that are inactive by design, bridged or not.
@@ -129,7 +130,7 @@ def _interpret(states: tuple[Reading[int], ...]) -> Reading[dict[int, bool]]:
 def _speeds(device: Device, links: list[int]) -> dict[int, Reading[float]]:
     keys = [(pynvml.NVML_FI_DEV_NVLINK_GET_SPEED, link) for link in links]
     common, *own = calls.Fields(device, [pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, *keys])()
-    return {link: calls.scaled(known(speed) or common, 1e6) for link, speed in zip(links, own, strict=True)}
+    return {link: scaled(known(speed) or common, 1e6) for link, speed in zip(links, own, strict=True)}
 
 
 def _routes(device: Device, links: list[int]) -> dict[str, str]:

@@ -1,15 +1,12 @@
 """NVML calls that give readings in place of exceptions. Only a child may start NVML."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import pynvml
 
 from gpuhealth.core.readings import Absent, Reading, denied, failed, unsupported
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 NO_ACCESS = (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM)
 _NOT_ON_THIS_GPU = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_VGPU_ECC_NOT_SUPPORTED)
@@ -49,10 +46,6 @@ def absent(code: int) -> Absent:
     return failed(describe(code))
 
 
-def convert(reading: Reading[T], function: Callable[[T], U]) -> Reading[U]:
-    return reading if isinstance(reading, Absent) else function(reading)
-
-
 def is_unsupported(reading: object) -> bool:
     return isinstance(reading, Absent) and reading.kind == "unsupported"
 
@@ -63,17 +56,6 @@ def total(readings: Iterable[Reading[int]]) -> Reading[int]:
     present = [part for part in parts if not is_unsupported(part)] or parts[:1]
     spoiled = [part for part in present if isinstance(part, Absent)]
     return spoiled[0] if spoiled else sum(part for part in present if isinstance(part, int))
-
-
-def revised(record: T, values: Mapping[str, object]) -> T:
-    """As dataclasses.replace, but far cheaper, and what has not changed stays the same object."""
-    old = vars(record)
-    changed = {name: value for name, value in values.items() if value is not old[name] and value != old[name]}
-    if not changed:
-        return record
-    copy = object.__new__(type(record))
-    object.__setattr__(copy, "__dict__", old | changed)
-    return copy
 
 
 class Device:

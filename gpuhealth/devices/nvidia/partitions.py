@@ -5,10 +5,11 @@ from collections import Counter
 import pynvml
 
 from gpuhealth.core.readings import Absent, Reading, known, unsupported
-from gpuhealth.devices.model import Gpu, Partition
+from gpuhealth.devices.combine import then
+from gpuhealth.devices.model import Gpu, Partition, revised
 from gpuhealth.devices.nvidia import calls, memory, processes
 from gpuhealth.devices.nvidia.activity import UNDIVIDED, ActivityReader
-from gpuhealth.devices.nvidia.nvml import NO_ACCESS, Device, absent, convert, revised
+from gpuhealth.devices.nvidia.nvml import NO_ACCESS, Device, absent
 
 # NVML counts a whole GPU's FP32 cores but not its SMs.
 CORES_PER_SM = {
@@ -30,12 +31,12 @@ class _Instance:
         name = known(device.ask(pynvml.nvmlDeviceGetName)) or ""
         self.ids = gpu_instance, compute_instance
         self.is_complete = None not in self.ids and not isinstance(attributes, Absent)
-        self.total_bytes = convert(attributes, lambda each: each.memorySizeMB * 2**20)
+        self.total_bytes = then(attributes, lambda each: each.memorySizeMB * 2**20)
         self.sharers = 1  # the compute instances of one GPU instance share its memory
         self.partition = Partition(
             index,
             uuid,
-            convert(attributes, lambda each: each.multiprocessorCount),
+            then(attributes, lambda each: each.multiprocessorCount),
             runtime_alias=f"MIG-{known(parent.uuid)}/{gpu_instance}/{compute_instance}",
             instance=gpu_instance,
             profile=name.partition(" MIG ")[2],
@@ -64,7 +65,7 @@ class PartitionReader:
 
     def survey(self) -> calls.Readings:
         """Which partitions there are, and who uses them."""
-        mode = convert(self._modes(), lambda modes: "MIG" if modes[0] else "whole")
+        mode = then(self._modes(), lambda modes: "MIG" if modes[0] else "whole")
         self.in_mig_mode = mode == "MIG"
         found = self._find_instances() if self.in_mig_mode else []
         self._adopt(known(found) or [])
@@ -152,4 +153,4 @@ class PartitionReader:
             return {}
         self._listed = entries
         indexes = {each.ids: each.partition.index for each in self._instances}
-        return {"processes": convert(entries, lambda found: processes.describe(found, indexes))}
+        return {"processes": then(entries, lambda found: processes.describe(found, indexes))}

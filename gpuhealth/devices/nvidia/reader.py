@@ -8,11 +8,12 @@ from dataclasses import replace
 import pynvml
 
 from gpuhealth.core.readings import Absent
+from gpuhealth.devices.combine import then
 from gpuhealth.devices.host import pci
 from gpuhealth.devices.model import Gpu, Presence
 from gpuhealth.devices.nvidia import kernel, nvml
 from gpuhealth.devices.nvidia.attached import AttachedGpu, History
-from gpuhealth.devices.nvidia.nvml import Device, UnreachableError, convert
+from gpuhealth.devices.nvidia.nvml import Device, UnreachableError
 
 _RETRY_SECONDS = 60  # each try at a GPU that will not start adds lines to the kernel log
 _NO_DRIVER_RETRY_SECONDS = 5
@@ -68,7 +69,7 @@ class Reader:
             code = error.value
         # A sandbox may not support the look-up by address, and a lost sibling may spoil it.
         # The search touches every GPU, so it is kept from those that are simply not ours.
-        not_ours = code in (pynvml.NVML_ERROR_NOT_FOUND, *nvml.NO_ACCESS) and kernel.is_on_bus(address)
+        not_ours = code in (pynvml.NVML_ERROR_NOT_FOUND, *nvml.NO_ACCESS) and pci.is_listed(address)
         if code not in _HARDWARE_FAULTS and not not_ours:
             with contextlib.suppress(pynvml.NVMLError):
                 for index in range(pynvml.nvmlDeviceGetCount()):
@@ -127,10 +128,10 @@ def _identify(device: Device, gpu: Gpu) -> Gpu:
     capability = device.ask(pynvml.nvmlDeviceGetCudaComputeCapability)
     return replace(
         gpu,
-        device_id=convert(device.ask(pynvml.nvmlDeviceGetPciInfo), lambda info: info.pciDeviceId >> 16),
+        device_id=then(device.ask(pynvml.nvmlDeviceGetPciInfo), lambda info: info.pciDeviceId >> 16),
         name=device.ask(pynvml.nvmlDeviceGetName),
         uuid=device.ask(pynvml.nvmlDeviceGetUUID),
         serial=device.ask(pynvml.nvmlDeviceGetSerial),
         vbios=device.ask(pynvml.nvmlDeviceGetVbiosVersion),
-        architecture=convert(capability, lambda pair: f"sm_{pair[0]}{pair[1]}"),
+        architecture=then(capability, lambda pair: f"sm_{pair[0]}{pair[1]}"),
     )

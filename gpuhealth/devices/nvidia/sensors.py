@@ -6,10 +6,11 @@ import time
 import pynvml
 
 from gpuhealth.core.readings import Absent, Reading, known
+from gpuhealth.devices.combine import scaled, then
 from gpuhealth.devices.model import Temperature, ThrottleCause, ThrottleTime
 from gpuhealth.devices.nvidia import calls
-from gpuhealth.devices.nvidia.calls import Group, Readings, scaled
-from gpuhealth.devices.nvidia.nvml import Device, convert
+from gpuhealth.devices.nvidia.calls import Group, Readings
+from gpuhealth.devices.nvidia.nvml import Device
 
 _CAUSE_BITS: dict[ThrottleCause, int] = {
     "power": pynvml.nvmlClocksEventReasonSwPowerCap,
@@ -49,7 +50,7 @@ def live_groups(device: Device) -> list[Group]:
     )
     return [
         calls.group(_load, busy, power, clock, memory_clock),
-        calls.group(lambda bits: {"throttled_by": convert(bits, _causes)}, reasons),
+        calls.group(lambda bits: {"throttled_by": then(bits, _causes)}, reasons),
         _temperature_group(device),
     ]
 
@@ -100,8 +101,8 @@ def _limits_and_codecs(
     return {
         "power_limit_watts": scaled(milliwatts, per=1000),
         "max_clock_hertz": scaled(megahertz, 1e6),
-        "encoder_ratio": convert(encoder, lambda found: found[0] / 100),
-        "decoder_ratio": convert(decoder, lambda found: found[0] / 100),
+        "encoder_ratio": then(encoder, lambda found: found[0] / 100),
+        "decoder_ratio": then(decoder, lambda found: found[0] / 100),
     }
 
 

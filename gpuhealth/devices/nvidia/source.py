@@ -3,7 +3,6 @@
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 
-from gpuhealth.core.config import Config
 from gpuhealth.devices.host.pci import PciDevice
 from gpuhealth.devices.model import Driver, Gpu
 from gpuhealth.devices.nvidia import kernel, visibility
@@ -11,9 +10,6 @@ from gpuhealth.devices.nvidia import kernel, visibility
 
 class NvidiaSource:
     vendor = "nvidia"
-
-    def __init__(self, config: Config) -> None:
-        """No setting applies: the driver installs NVML on the loader's path."""
 
     def preload(self) -> None:
         """Import what the children need, so that they share its pages. This does not load NVML."""

@@ -25,7 +25,6 @@ class _PreloadingSource(NvidiaSource):
     """A running process cannot change its loader path, so each child loads the stand-in by its own."""
 
     def __init__(self, library):
-        super().__init__(Config())
         self._library = library
 
     def _load(self):

@@ -217,9 +217,8 @@ def test_preloading_leaves_the_children_nothing_to_import_and_nvml_unloaded(rig)
     rig.model(gpus=1)
     script = """
 import sys
-from gpuhealth.core.config import Config
 from gpuhealth.devices.nvidia.source import NvidiaSource
-source = NvidiaSource(Config())
+source = NvidiaSource()
 source.preload()
 before, loaded = set(sys.modules), sys.modules["pynvml"].nvmlLib
 driver, gpu = source.driver([]), source.reader("0000:19:00.0", True)()

@@ -1,11 +1,10 @@
 """The counting process: the only one of the agent's that opens the GPUs."""
 
-import ctypes
 import os
 import time
 from collections.abc import Mapping, Sequence
 
-from gpuhealth.core.child import Channel
+from gpuhealth.core.child import Channel, name_process
 from gpuhealth.core.readings import unsupported
 from gpuhealth.devices.amd import kfd, visibility
 from gpuhealth.devices.amd.partitions import indexes
@@ -15,7 +14,6 @@ from gpuhealth.devices.amd.profiler.library import Library, UnusableError
 from gpuhealth.devices.amd.profiler.messages import Measured, Round, TopologyChanged, Unavailable, Visiting
 from gpuhealth.devices.amd.profiler.session import Device, Session
 
-_PR_SET_NAME = 15
 _NICENESS = 10  # the SDK and HSA wait by spinning
 _CDNA = range(90000, 100000)  # the counters of other families have 32 bits, and fill up within a second
 _SAME_IN_KFD = ("location_id", "domain", "drm_render_minor", "simd_count", "gfx_target_version")
@@ -61,7 +59,7 @@ def _serve(channel: Channel) -> None:
 
 def main() -> None:
     # Before KFD lists us, so that no reader ever takes us for a job.
-    ctypes.CDLL(None).prctl(_PR_SET_NAME, PROFILER_NAME.encode())
+    name_process(PROFILER_NAME)
     os.nice(_NICENESS)
     channel = Channel()
     try:

@@ -3,15 +3,14 @@
 import ctypes
 import glob
 import os
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuhealth.devices.amd.profiler import abi
 from gpuhealth.devices.amd.profiler.messages import Settings
+from gpuhealth.devices.library_search import ROCM_DIRECTORIES, in_directories
 
-_SDK, _HSA = "librocprofiler-sdk.so", "libhsa-runtime64.so"
-_USUAL = ("/opt/rocm/lib", "/opt/rocm-*/lib", "/opt/rocm/core-*/lib")
+_SDK, _HSA = "librocprofiler-sdk", "libhsa-runtime64"
 _REMEDY = "Install the rocprofiler-sdk package of ROCm 6.4 or later, or set amd.rocm_path to where it is."
 
 
@@ -26,26 +25,19 @@ class CallError(Exception):
         self.status = status
 
 
-def _matches(directory_pattern: str, name: str) -> list[str]:
-    """The newest release first."""
-    found = glob.glob(f"{directory_pattern}/{name}*")
-    return sorted(found, key=lambda path: list(map(int, re.findall(r"\d+", path))))[::-1]
-
-
 def candidates(settings: Settings) -> Iterator[str]:
     """What to try, in the order in which the exercises look for HIP."""
-    roots = filter(None, (settings.rocm_path, os.environ.get("ROCM_PATH")))
-    named = map(glob.escape, settings.library_path) if settings.library_path else None
-    for pattern in named or (f"{glob.escape(root)}/lib*" for root in roots):
-        yield from _matches(pattern, _SDK)
-    if named:
+    if settings.library_path:
+        yield from in_directories(_SDK, map(glob.escape, settings.library_path))
         return
-    yield from (f"{_SDK}.1", f"{_SDK}.0")  # the loader's own search
-    for pattern in (*_USUAL, *(f"{glob.escape(site)}/_rocm_sdk_*/lib" for site in sys.path if site)):
-        yield from _matches(pattern, _SDK)
+    roots = filter(None, (settings.rocm_path, os.environ.get("ROCM_PATH")))
+    yield from in_directories(_SDK, (f"{glob.escape(root)}/lib*" for root in roots))
+    yield from (f"{_SDK}.so.1", f"{_SDK}.so.0")  # the loader's own search
+    wheels = (f"{glob.escape(site)}/_rocm_sdk_*/lib" for site in sys.path if site)
+    yield from in_directories(_SDK, (*ROCM_DIRECTORIES, *wheels))
 
 
-def _load_first(name: str, paths: Iterator[str], where: str = "") -> ctypes.CDLL:
+def _load_first(stem: str, paths: Iterable[str], where: str = "") -> ctypes.CDLL:
     problem = f"was not found{where}"
     for path in paths:
         try:
@@ -54,7 +46,7 @@ def _load_first(name: str, paths: Iterator[str], where: str = "") -> ctypes.CDLL
         except OSError as error:
             if "/" in path or not str(error).startswith(path):
                 problem = f"cannot be loaded ({error})"
-    raise UnusableError(f"{name} {problem}")
+    raise UnusableError(f"{stem}.so {problem}")
 
 
 class Library:
@@ -86,7 +78,7 @@ class Library:
 
     def start_hsa(self) -> None:
         directory = os.path.dirname(self._sdk._name)
-        paths = _matches(glob.escape(directory), _HSA) if directory else []
-        hsa = _load_first(_HSA, iter(paths if self._exclusive else [*paths, f"{_HSA}.1"]))
+        paths = in_directories(_HSA, [glob.escape(directory)] if directory else [])
+        hsa = _load_first(_HSA, paths if self._exclusive else [*paths, f"{_HSA}.so.1"])
         if status := hsa.hsa_init():
             raise OSError(f"hsa_init gave status {status:#x}; the agent needs /dev/kfd and the render nodes")

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+
+from gpuhealth.core import hostlist
 
 _RULE = b"-" * 15
 _HEADING = re.compile(rb"^-{15,16}\n(\S+)(?: \(\d+\))?\n-{15,16}\n", re.MULTILINE)
 _HEADING_BEGUN = re.compile(rb"^-{15,16}\n(?:[^\n]*\n)?\Z", re.MULTILINE)
-_MEMBER = re.compile(r"(?:[^,\[]|\[[^\[\]]*\])+")
-_RANGES = re.compile(r"\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\]")
-_MOST_DIMENSIONS = 8
 
 
 def sections(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
@@ -29,19 +27,10 @@ def sections(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
     yield heading, held
 
 
-def _expanded(name: str) -> Iterator[str]:
-    found = _RANGES.search(name)
-    if not found or name.count("[") > _MOST_DIMENSIONS:
-        yield name
-        return
-    for span in found[1].split(","):
-        first, _, last = span.partition("-")
-        for number in range(int(first), max(int(first), int(last or first)) + 1):
-            for rest in _expanded(name[found.end() :]):
-                yield f"{name[: found.start()]}{number:0{len(first)}}{rest}"
-
-
 def hosts_in(names: str, limit: int) -> list[str]:
-    """'n[01-02],m' is n01, n02 and m. More than `limit` stay as they are written."""
-    hosts = list(islice((host for member in _MEMBER.findall(names) for host in _expanded(member)), limit + 1))
+    """'n[01-02],m' is n01, n02 and m. What is no such list, or is longer than `limit`, stays as written."""
+    try:
+        hosts = hostlist.expand(names)
+    except ValueError:
+        return [names]
     return hosts if 0 < len(hosts) <= limit else [names]

@@ -14,8 +14,8 @@ def then(reading: Reading[T], function: Callable[[T], Reading[U]]) -> Reading[U]
     return reading if isinstance(reading, Absent) else function(reading)
 
 
-def scaled(reading: Reading[float], factor: float) -> Reading[float]:
-    return reading if isinstance(reading, Absent) else reading * factor
+def scaled(reading: Reading[float], times: float = 1, per: float = 1) -> Reading[float]:
+    return reading if isinstance(reading, Absent) else reading * times / per
 
 
 def nonzero(reading: Reading[T], what: str) -> Reading[T]:
