@@ -12,7 +12,7 @@ from gpuhealth.cli.common import config_option, emit, json_option, strict_option
 from gpuhealth.core import config
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import UsageError
-from gpuhealth.core.findings import counting, exit_status, verdict, worst
+from gpuhealth.core.findings import counting, exit_status, worst
 from gpuhealth.core.plain import plain
 from gpuhealth.slurm import notes, scripts
 
@@ -76,11 +76,12 @@ def install(
 @config_option
 def doctor_command(as_json: bool, strict: bool, config_path: Path | None) -> int:
     """Look for the usual mistakes in the set-up. Changes nothing."""
+    from gpuhealth.reports import checkup
     from gpuhealth.slurm import doctor
 
     checks = doctor.examine(_load(config_path))
-    emit(json.dumps(doctor.to_json(checks), indent=2) if as_json else doctor.render(checks))
-    return exit_status(verdict(each.status for each in checks), strict)
+    emit(json.dumps(checkup.to_json(checks), indent=2) if as_json else checkup.render(checks))
+    return exit_status(checkup.verdict(checks), strict)
 
 
 @command.command("status")

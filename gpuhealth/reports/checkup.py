@@ -5,15 +5,15 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
+from gpuhealth.core import findings
+from gpuhealth.core.findings import Status
 from gpuhealth.core.paths import is_simulated
 from gpuhealth.core.text import printable
+from gpuhealth.reports.json_format import SCHEMA
 
-Status = Literal["pass", "warn", "fail", "unknown", "skip"]
-Verdict = Literal["pass", "warn", "fail", "unknown"]
-
-_GRAVEST_FIRST: tuple[Verdict, ...] = ("fail", "unknown", "warn", "pass")
+_GRAVEST_FIRST: tuple[Status, ...] = ("fail", "unknown", "warn", "pass")
 _WIDTH = 110
 
 
@@ -25,8 +25,8 @@ class Check:
     remedy: str = ""
 
 
-def verdict(checks: Sequence[Check]) -> Verdict:
-    return next((each for each in _GRAVEST_FIRST if any(x.status == each for x in checks)), "unknown")
+def verdict(checks: Sequence[Check]) -> Status:
+    return findings.verdict(each.status for each in checks)
 
 
 def render(checks: Sequence[Check]) -> str:
@@ -48,10 +48,10 @@ def render(checks: Sequence[Check]) -> str:
 
 
 def to_json(checks: Sequence[Check]) -> dict[str, Any]:
-    head = {
-        "schema": 1,
+    return {
+        "schema": SCHEMA,
         "host": socket.gethostname(),
         "simulated": is_simulated(),
         "verdict": verdict(checks),
+        "checks": [asdict(each) for each in checks],
     }
-    return head | {"checks": [asdict(each) for each in checks]}

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from gpuhealth.core.config import Config
+from gpuhealth.core.findings import Action
 from gpuhealth.core.paths import host_path
 from gpuhealth.core.plain import plain
 from gpuhealth.reports.json_format import finding_entry
@@ -19,11 +20,10 @@ from gpuhealth.validators.ledger.desk import Desk
 Entry = Mapping[str, Any]  # a finding or a GPU, as in the JSON of `status`
 
 _LOG_SECONDS = 2
-_ACTIONS = ("none", "watch", "inspect", "reset", "reboot", "rma")
 
 
 def gravity(fault: Entry) -> int:
-    return _ACTIONS.index(fault["action"])
+    return get_args(Action).index(fault["action"])
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,10 @@ def assess(seconds: float) -> Assessment:
     """Raises CannotRunError."""
     if found := from_agent():
         return found
-    if bulletin.read() is None and bulletin.was_ever_published():
-        notes.report("agent", "The agent has stopped, so the hooks run level 1 themselves.")
     document = commands.report(["diag", "-r", "1"], seconds)
+    # A node with no GPU needs no agent.
+    if document["gpus"] and bulletin.read() is None and bulletin.was_ever_published():
+        notes.report("agent", "The agent has stopped, so the hooks run level 1 themselves.")
     user_warnings.publish(document["findings"])
     return Assessment.of(document)
 

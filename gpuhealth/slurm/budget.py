@@ -28,12 +28,13 @@ _WAIT_SECONDS = 15
 class Usage:
     drained: int
     allowed: int
+    size: int  # the nodes of which a share is taken
 
     @classmethod
     def of(cls, nodes: list[Node], settings: Slurm) -> "Usage":
         """A share is of the nodes with GPUs: a share of them all could be every one of those."""
         size = sum(node.has_gpus for node in nodes) or len(nodes)
-        return cls(sum(node.is_ours for node in nodes), settings.budget(size))
+        return cls(sum(node.is_ours for node in nodes), settings.budget(size), size)
 
 
 def _ticket(node: Node) -> int | None:
@@ -59,9 +60,10 @@ def drain(controller: Controller, settings: Slurm, reason: str, exempt: bool = F
     """Call it under the node's lock. After a ControllerError the claim stays: a drain may be under way."""
     nodes = controller.nodes()
     own, usage = controller.own(nodes), Usage.of(nodes, settings)
+    has_room = exempt
     if not (exempt or own.is_out or usage.drained >= usage.allowed):
-        own, exempt = _queue(controller, settings, own)
-    if exempt and not own.is_out:
+        own, has_room = _queue(controller, settings, own)
+    if has_room and not own.is_out:
         controller.update(state="DRAIN", reason=reason, comment=_comment(own, None))
         return "drained"
     withdraw_claim(controller, own)
@@ -77,11 +79,8 @@ def _queue(controller: Controller, settings: Slurm, own: Node) -> tuple[Node, bo
     undecided, deadline, pause = {node.name for node in nodes}, time.monotonic() + _WAIT_SECONDS, 0.05
     while True:
         nodes = controller.nodes()
-        own, usage, tickets = (
-            controller.own(nodes),
-            Usage.of(nodes, settings),
-            {x.name: _ticket(x) for x in nodes},
-        )
+        own, usage = controller.own(nodes), Usage.of(nodes, settings)
+        tickets = {node.name: _ticket(node) for node in nodes}
         if own.is_out:
             return own, False
         if tickets[own.name] != ticket:

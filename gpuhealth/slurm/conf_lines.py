@@ -20,6 +20,8 @@ from gpuhealth.slurm.site import Site
 KEYS = {"prolog": "Prolog", "epilog": "Epilog", "healthcheck": "HealthCheckProgram"}
 NO_HOLD = "nohold_on_prolog_fail"
 OVERRUN_SECONDS = 5  # after its limit, a script ends the hook and leaves a note
+# `scontrol reconfigure` ignores a new GresTypes, and a controller that is restarted first drains the nodes.
+RESTART = "Restart every slurmd, and only then slurmctld."
 
 _INTERVAL_SECONDS = 300
 _UNLIMITED = 65534

@@ -40,12 +40,15 @@ class Installation:
             text.append("# Nothing is drained until it sets `slurm: {mode: enforce}`.")
         for file, lines in self.lines.items():
             text += ["", f"# For {file}:", *lines]
-        return "\n".join(
-            map(printable, [*text, "", "# Then run `scontrol reconfigure` and `gpuhealth slurm doctor`."])
-        )
+        text += [
+            "",
+            "# Slurm drains a node that lacks the hooks, so install on every compute node first.",
+            f"# {conf_lines.RESTART} Then run `gpuhealth slurm doctor`.",
+        ]
+        return "\n".join(map(printable, text))
 
 
-def check_tests(settings: config.Config) -> None:
+def _check_tests(settings: config.Config) -> None:
     """Raises UsageError now for what would otherwise fail before each job."""
     tests: list[PrologTest | IdleTest] = [*settings.slurm.prolog_tests, settings.slurm.idle_test]
     for test in tests:
@@ -78,12 +81,8 @@ def _prepare_store(containers: dict[str, Any]) -> list[str]:
 
 
 def install(prefix: Path, config_path: Path | None, choices: plugin.Choices) -> Installation:
-    settings, prefix, chosen = (
-        config.load(config_path),
-        Path(os.path.abspath(prefix)),
-        config.chosen_path(config_path),
-    )
-    check_tests(settings)
+    settings, prefix = config.load(config_path), Path(os.path.abspath(prefix))
+    _check_tests(settings)
     containers = container_settings.load(settings)
     if any(letter.isspace() or letter in '#*?["\\' for letter in str(prefix)):
         raise UsageError(
@@ -95,7 +94,8 @@ def install(prefix: Path, config_path: Path | None, choices: plugin.Choices) -> 
             "Python, not through PYTHONPATH or --user."
         )
     where = site.find(settings.slurm)
-    paths, variables = {hook: prefix / hook for hook in scripts.HOOKS}, scripts.carried(chosen, where)
+    paths = {hook: prefix / hook for hook in scripts.HOOKS}
+    variables = scripts.carried(config.chosen_path(config_path), where)
     _refuse_to_replace_anothers([*paths.values(), prefix / plugin.CONF])
     with Sampler(settings, SkuTable(settings.skus)) as sampler:
         lines = conf_lines.advice(prefix, settings, where, sampler.sample().gpus)

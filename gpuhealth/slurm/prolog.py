@@ -23,7 +23,7 @@ def _translate(steward: Steward, found: Assessment) -> list[str] | None:
         return kept.split() or None
     addresses = gres.addresses(steward.site, {gpu["pci"]: gpu["partitions"] for gpu in found.gpus})
     notes.write("gres", f"{known_for}\n{' '.join(addresses or ())}")
-    if addresses is None:
+    if addresses is None and found.gpus:
         notes.log("Slurm's GPU numbers cannot be matched to this node's GPUs. Run `gpuhealth slurm doctor`.")
     return addresses
 

@@ -2,6 +2,7 @@
 
 import re
 
+from gpuhealth.slurm.controller import Controller, ControllerError
 from gpuhealth.slurm.site import Site
 
 _SECONDS = 3
@@ -9,8 +10,6 @@ _SECONDS = 3
 
 def release_of(site: Site) -> tuple[int, ...]:
     """(22, 5) for 22.05, or () if scontrol does not say. The controller is not asked."""
-    from gpuhealth.slurm.controller import Controller, ControllerError
-
     try:
         found = re.search(
             r"([0-9]{2})\.([0-9]{2})\.", Controller(site, _SECONDS).run("scontrol", "--version")

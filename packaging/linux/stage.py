@@ -16,20 +16,15 @@ from gpuhealth.slurm import packaged, plugin
 REPOSITORY = HERE.parent.parent
 
 _HOME = packaged.HOME.relative_to("/")
-_PROGRAMS = {
+_FILES = {
     "gpuhealth": "usr/bin/gpuhealth",
     "container-runtime": str(packaged.LAUNCHER.relative_to("/")),
-}
-_DATA = {
     "config.yaml": "etc/gpuhealth/config.yaml",
     "tmpfiles.conf": "usr/lib/tmpfiles.d/gpuhealth.conf",
     "apparmor": "usr/share/gpuhealth/apparmor/gpuhealth-container",
 }
-_HARDENING = (
-    "-s",
-    "-fstack-protector-strong",
-    "-Wl,-z,relro",
-)  # not `now`: slurmd lacks some of srun's symbols
+# Not `-z now`: slurmd lacks some of srun's symbols.
+_HARDENING = ("-s", "-fstack-protector-strong", "-Wl,-z,relro")
 _DESCRIPTION = """\
 gpuhealth tests each GPU and gives a verdict, exports what the GPUs do to
 Prometheus, keeps Slurm's jobs off bad GPUs and runs those jobs in
@@ -71,7 +66,7 @@ def _finish(root: Path, name: str) -> None:
 def main_package(root: Path, runtime: Path, seconds: int) -> Package:
     shutil.copytree(runtime / "home", root / _HOME, symlinks=True)
     _copy_code(root / _HOME)
-    for name, place in (_PROGRAMS | _DATA).items():
+    for name, place in _FILES.items():
         put(root / place, (HERE / "files" / name).read_bytes())
     unit = (HERE.parent / "systemd/gpuhealth-agent.service").read_text()
     # In full, or a gpuhealth that pip has put in /usr/local would come first.

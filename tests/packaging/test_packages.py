@@ -16,10 +16,10 @@ from gpuhealth.core import config
 from tests.packaging.tree import Tree
 from tests.support.agent import Metrics
 from tests.support.command import GPUHEALTH, on_node
+from tests.support.shared import REPOSITORY
 
 pytestmark = [pytest.mark.slow, pytest.mark.vendor]
 
-REPOSITORY = Path(__file__).parents[2]
 TOOLS, SOURCES = REPOSITORY / ".tools", REPOSITORY / "packaging/linux"
 UNIT = (REPOSITORY / "packaging/systemd/gpuhealth-agent.service").read_text()
 CAPABILITIES = {

@@ -10,16 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhealth.core import config
+from gpuhealth.reports import checkup
 from gpuhealth.simulator.tree import write
 from gpuhealth.slurm import bulletin, conf_files, doctor, quick, scripts
-from gpuhealth.slurm.doctor import facts, hook_files, hooks
+from gpuhealth.slurm.doctor import facts, hook_files, places
 from gpuhealth.slurm.site import Site
 from tests.slurm import gpu_tree
 from tests.slurm.gpu_tree import A, B, program
 
-NODE = (
-    "NodeName={} Arch=x86_64 CoresPerSocket=1 \n   Gres=gpu:2\n   State={} ThreadsPerCore=1 TmpDisk=0\n{}\n"
-)
+NODE = "NodeName={} Arch=x86_64 CoresPerSocket=1 \n   Gres={}\n   State={} ThreadsPerCore=1 TmpDisk=0\n{}\n"
 UNREACHABLE = (
     "echo 'slurm_load_ctl_conf error: Unable to contact slurm controller (connect failure)' >&2; exit 1"
 )
@@ -46,6 +45,7 @@ class Node:
             "NodeName": "gpu[01-40] Gres=gpu:2",
         }
         self.controller_only, self.drained, self.has_agent = {}, 0, True
+        self.controllers_gres = "gpu:2"
         for name, path in (("ROOT", self.root), ("RUN_DIR", home / "run"), ("CONFIG", home / "config.yaml")):
             monkeypatch.setenv(f"GPUHEALTH_{name}", str(path))
         (home / "run").mkdir()
@@ -86,7 +86,8 @@ class Node:
         self.write("shown", "".join(f"{key:<23} = {text or '(null)'}\n" for key, text in shown.items()))
         states = [("IDLE+DRAIN", "   Reason=gpuhealth: x [root@2026-01-01T00:00:00]\n")] * self.drained
         states += [("IDLE", "")] * (40 - self.drained)
-        self.write("nodes", "".join(NODE.format(f"gpu{at + 1:02}", *each) for at, each in enumerate(states)))
+        nodes = (NODE.format(f"gpu{at:02}", self.controllers_gres, *x) for at, x in enumerate(states, 1))
+        self.write("nodes", "".join(nodes))
         gpus = [{"pci": pci, "vendor": "amd", "partitions": 1} for pci in (A, B)]
         if self.has_agent:
             signature = quick.signature(os.environ["GPUHEALTH_CONFIG"])
@@ -97,7 +98,7 @@ class Node:
 @pytest.fixture
 def node(tmp_path, monkeypatch):
     if os.geteuid() != 0:  # our own files stand for root's
-        monkeypatch.setattr(hook_files, "others_can_write", lambda path: path.stat().st_mode & 0o1002 == 0o2)
+        monkeypatch.setattr(places, "others_can_write", lambda path: path.stat().st_mode & 0o1002 == 0o2)
     mask = os.umask(0o022)
     yield Node(tmp_path, monkeypatch)
     os.umask(mask)
@@ -114,8 +115,8 @@ def test_a_sound_node_passes_and_is_left_as_it_was(node):
     assert {path: path.lstat().st_mtime_ns for path in node.home.rglob("*")} == before
     of_the_plugin = ["plugin", "plugstack", "pyxis", "container-store", "container-start", "memlock"]
     assert [x.name for x in checks if x.status != "pass"] == ["start-timeouts", *of_the_plugin, "repair"]
-    assert f"0 is {B}; 1 is {A}" in doctor.render(checks)
-    assert json.loads(json.dumps(doctor.to_json(checks)))["verdict"] == "pass"
+    assert f"0 is {B}; 1 is {A}" in checkup.render(checks)
+    assert json.loads(json.dumps(checkup.to_json(checks)))["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_a_broken_or_missing_interpreter(node):
 
 
 def test_the_real_interpreter(node):
-    node.patch.setattr(hook_files, "others_can_write", lambda path: False)  # whoever owns the checkout
+    node.patch.setattr(places, "others_can_write", lambda path: False)  # whoever owns the checkout
     node.install(sys.executable)
     assert troubles(node.examine()) == {}
 
@@ -228,7 +229,7 @@ def test_a_network_file_system(node):
     node.write(
         "mounts", f"1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:9 / {node.home}/package rw - nfs4 s:/x rw\n"
     )
-    node.patch.setattr(hooks, "_MOUNT_TABLE", node.home / "mounts")
+    node.patch.setattr(places, "_MOUNT_TABLE", node.home / "mounts")
     assert troubles(node.examine()) == {"local-files": "warn"}
 
 
@@ -280,9 +281,17 @@ def test_a_spent_budget_and_an_open_repair_program(node):
 
 def test_without_the_agent_the_gpus_are_read(node):
     node.has_agent = False
+    assert troubles(node.examine())["agent"] == "warn"
     node.patch.setenv("GPUHEALTH_ROOT", str(node.home / "no-gpus"))
-    found = troubles(node.examine())
-    assert (found["agent"], found["gres-count"]) == ("warn", "fail")
+    checks = node.examine()
+    assert (checks["agent"].status, checks["gres-count"].status) == ("skip", "fail")
+
+
+def test_a_controller_that_has_not_taken_up_the_gpus(node):
+    node.controllers_gres = "(null)"
+    checks = node.examine()
+    assert troubles(checks) == {"gres-count": "warn"}
+    assert checks["gres-count"].seen == "slurm.conf counts 2, and the controller 0."
 
 
 @pytest.mark.parametrize("body", [UNREACHABLE, "exec sleep 30"])
@@ -308,8 +317,8 @@ def test_a_check_that_hangs_or_crashes_costs_only_itself(node):
 
 
 def test_other_peoples_text_cannot_steer_the_terminal():
-    text = doctor.render(
-        [doctor.Check("node", "fail", "[bold]a\x1b[2J\nb", "Mend it."), doctor.Check("x", "warn", "y")]
+    text = checkup.render(
+        [checkup.Check("node", "fail", "[bold]a\x1b[2J\nb", "Mend it."), checkup.Check("x", "warn", "y")]
     )
     assert text.splitlines() == [
         "FAIL    node  [bold]a\\x1b[2J\\nb",

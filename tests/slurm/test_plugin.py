@@ -10,7 +10,7 @@ import pytest
 from gpuhealth.core import config
 from gpuhealth.simulator.tree import write
 from gpuhealth.slurm import plugin, plugstack
-from gpuhealth.slurm.doctor import containers, hook_files
+from gpuhealth.slurm.doctor import containers, hook_files, places
 from gpuhealth.slurm.doctor.facts import Facts
 from gpuhealth.slurm.site import Site
 from tests.slurm.gpu_tree import program
@@ -88,7 +88,7 @@ def test_the_doctor_follows_a_plugin_from_its_install_to_an_upgrade(node, monkey
     assert "TaskProlog" in node.ask(containers.in_plugstack).seen
 
     write(node.home / "mounts", f"1 1 0:9 / {node.home} rw - nfs4 server:/export rw\n")
-    monkeypatch.setattr(containers, "_MOUNT_TABLE", node.home / "mounts")
+    monkeypatch.setattr(places, "_MOUNT_TABLE", node.home / "mounts")
     assert node.ask(containers.store)[:2] == (
         "fail",
         f"The layer store {node.home}/store is on nfs4, where overlayfs cannot keep layers.",

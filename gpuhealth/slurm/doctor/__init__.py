@@ -6,11 +6,9 @@ from typing import Any
 
 from gpuhealth.core.child import Channel, Child, Ended, stop
 from gpuhealth.core.config import Config
-from gpuhealth.reports.checkup import Check, render, to_json, verdict
+from gpuhealth.reports.checkup import Check
 from gpuhealth.slurm.doctor import cluster, containers, devices, facts, hooks, operation
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
-
-__all__ = ["CHECKS", "Check", "examine", "render", "to_json", "verdict"]
 
 CHECKS: dict[str, Callable[[Facts], Answer]] = {
     "scontrol": cluster.scontrol,

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from gpuhealth.containers import settings
 from gpuhealth.core.paths import host_path
-from gpuhealth.devices.host import mounts
 from gpuhealth.slurm import packaged, plugin, plugstack
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
-from gpuhealth.slurm.doctor.hook_files import weak_spot
+from gpuhealth.slurm.doctor.places import network_mount, weak_spot
 from gpuhealth.slurm.plugstack import Entry
 from gpuhealth.slurm.release import release_of
 
@@ -21,7 +20,6 @@ _INSTALL = (
     else "Run `gpuhealth slurm install` again, here and on the submit hosts."
 )
 _UNUSED = Answer("skip", "Slurm does not load the plugin.")
-_MOUNT_TABLE = Path("/proc/self/mountinfo")
 _NOBODY = 65534
 
 
@@ -63,7 +61,7 @@ def library(facts: Facts) -> Answer:
     if (release := release_of(facts.site)) and release != build.release:
         seen = f"It was built for Slurm {built_for}, and {plugin.release_name(release)} will not load it."
         return Answer("fail", f"{seen} A step that asks for a container may run here without one.", _INSTALL)
-    if place := weak_spot(entry.library) or weak_spot(entry.file):
+    if place := weak_spot(entry.library, entry.file):
         seen = f"Users other than root can change {place}, and so act as root through the plugin."
         return Answer("fail", seen, "Make root its owner and only writer.")
     if build.source != plugin.source_digest():
@@ -101,9 +99,7 @@ def store(facts: Facts) -> Answer:
     if _installed(facts) is None:
         return _UNUSED
     path = Path(os.path.realpath(settings.load(facts.config)["store"]))
-    table = {each.point: each for each in mounts.parse_mountinfo(os.fsdecode(_MOUNT_TABLE.read_bytes()))}
-    mount = next((table[str(each)] for each in (path, *path.parents) if str(each) in table), None)
-    if mount and mount.is_network:
+    if mount := network_mount(path):
         seen = f"The layer store {path} is on {mount.kind}, where overlayfs cannot keep layers."
         remedy = "Put containers.store on a local disk. A shared file system serves as containers.cache."
         return Answer("fail" if _loaded(facts) else "warn", seen, remedy)

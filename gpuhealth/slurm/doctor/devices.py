@@ -5,10 +5,11 @@ import os
 from gpuhealth.core.paths import host_path
 from gpuhealth.slurm import conf_files, gres
 from gpuhealth.slurm.conf_files import ConfError
+from gpuhealth.slurm.conf_lines import RESTART
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
 
 _NO_GPU = Answer("skip", "This node has no GPU.")
-_USE_OURS = "Use the lines that `gpuhealth slurm install` prints, and restart slurmd."
+_USE_OURS = f"Use the lines that `gpuhealth slurm install` prints. {RESTART}"
 
 
 def _gres_conf(facts: Facts) -> gres.GresConf:
@@ -49,6 +50,9 @@ def count(facts: Facts) -> Answer:
     if told != present:
         seen = f"slurm.conf counts {told}, and the node has {present} GPUs or partitions."
         return Answer("warn" if 0 < told < present else "fail", seen, f"See `gpuhealth status`. {_USE_OURS}")
+    for live in () if facts.lack("nodes") else facts.nodes:
+        if live.name == facts.site.node and live.gpus != told:
+            return Answer("warn", f"slurm.conf counts {told}, and the controller {live.gpus}.", RESTART)
     return Answer("pass", f"slurm.conf counts all {present}.")
 
 

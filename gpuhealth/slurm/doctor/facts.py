@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from gpuhealth.core.config import Config
-from gpuhealth.reports.checkup import Status
+from gpuhealth.core.findings import Status
 from gpuhealth.slurm import bulletin, conf_files, site
 from gpuhealth.slurm.conf_files import ConfError, Line
 from gpuhealth.slurm.conf_lines import KEYS

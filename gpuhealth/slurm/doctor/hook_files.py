@@ -7,9 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
 
-from gpuhealth.core.paths import open_to_others, others_can_write
 from gpuhealth.slurm import conf_files, scripts
 
 _MOST_BYTES = 2**16
@@ -53,15 +51,6 @@ def parse_script(text: str) -> Script | None:
     return Script(
         words[at - 2], int(limits[0]), variables, words[at - 1], words[at + 2] * (words[at + 1] == "-S")
     )
-
-
-def weak_spot(path: str) -> str | None:
-    """What lets someone other than root change it: itself, a directory above it, or something inside it."""
-    inside = Path(os.path.realpath(path)).rglob("*") if os.path.isdir(path) else ()
-    part = open_to_others(Path(path)) or next(
-        (x for x in inside if os.path.exists(x) and others_can_write(x)), None
-    )
-    return str(part) if part else None
 
 
 def _files(pattern: str) -> list[str]:

@@ -7,17 +7,16 @@ from pathlib import Path
 from gpuhealth.core import config
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.paths import run_directory
-from gpuhealth.devices.host import mounts
 from gpuhealth.slurm import bulletin, packaged, quick, scripts
 from gpuhealth.slurm.conf_lines import KEYS, OVERRUN_SECONDS, slurms_limit
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
-from gpuhealth.slurm.doctor.hook_files import Script, weak_spot
+from gpuhealth.slurm.doctor.hook_files import Script
+from gpuhealth.slurm.doctor.places import network_mount, weak_spot
 
 _INSTALL = "Run `gpuhealth slurm install` again."
 _ADD = "Add the line that `gpuhealth slurm install` prints, and run `scontrol reconfigure`."
 _NONE = Answer("skip", "None of our hooks is in use.")
 _LOCATE = "import importlib.util as u; print(u.find_spec('gpuhealth').submodule_search_locations[0])"
-_MOUNT_TABLE = Path("/proc/self/mountinfo")  # our own, in which the hooks' paths were found
 
 
 def installed(hook: str, facts: Facts) -> Answer:
@@ -79,7 +78,7 @@ def _python(facts: Facts, program: str, code: str) -> str:
 
 def _refuse_if_open(paths: list[str]) -> None:
     """Root must not run what others have written."""
-    if os.geteuid() == 0 and (place := next(filter(None, map(weak_spot, paths)), None)):
+    if os.geteuid() == 0 and (place := weak_spot(*paths)):
         raise UnknownError(f"Not tried, since users other than root can change {place}.")
 
 
@@ -129,7 +128,7 @@ def interpreter(facts: Facts) -> Answer:
 def permissions(facts: Facts) -> Answer:
     if not (paths := _all_files(facts)):
         return _NONE
-    if place := next(filter(None, map(weak_spot, paths)), None):
+    if place := weak_spot(*paths):
         seen = f"Users other than root can change {place}, and so act as root through the hooks."
         return Answer("fail", seen, "Make root its owner and only writer.")
     return Answer("pass", "Only root can change the hooks and what they run.")
@@ -138,13 +137,10 @@ def permissions(facts: Facts) -> Answer:
 def local_files(facts: Facts) -> Answer:
     if not (paths := _all_files(facts)):
         return _NONE
-    table = {each.point: each for each in mounts.parse_mountinfo(os.fsdecode(_MOUNT_TABLE.read_bytes()))}
     for path in paths:
-        for form in (Path(path), Path(os.path.realpath(path))):
-            mount = next((table[str(x)] for x in (form, *form.parents) if str(x) in table), None)
-            if mount and mount.is_network:
-                seen = f"{path} is on {mount.kind} ({mount.point}). If that hangs, so does every job's start."
-                return Answer("warn", seen, "Install gpuhealth and its hooks on the node's own disk.")
+        if mount := network_mount(Path(path)) or network_mount(Path(os.path.realpath(path))):
+            seen = f"{path} is on {mount.kind} ({mount.point}). If that hangs, so does every job's start."
+            return Answer("warn", seen, "Install gpuhealth and its hooks on the node's own disk.")
     return Answer("pass", "The hooks and what they run are on local file systems.")
 
 

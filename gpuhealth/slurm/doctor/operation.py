@@ -6,12 +6,14 @@ from gpuhealth.core.paths import is_simulated
 from gpuhealth.slurm import bulletin, notes
 from gpuhealth.slurm.budget import Usage
 from gpuhealth.slurm.doctor.facts import Answer, Facts
-from gpuhealth.slurm.doctor.hook_files import weak_spot
+from gpuhealth.slurm.doctor.places import weak_spot
 
 
 def agent(facts: Facts) -> Answer:
     if document := bulletin.read():
         return Answer("pass", f"It runs, and its verdict is {document['verdict']}.")
+    if not facts.lack("gpus") and not facts.gpus:
+        return Answer("skip", "This node has no GPU to watch.")
     state = "has stopped" if bulletin.was_ever_published() else "is not running"
     seen = f"The agent {state}. Each prolog runs level 1 itself, and nothing watches a running job."
     return Answer("warn", seen, "Start `gpuhealth agent`, as root.")
@@ -58,6 +60,6 @@ def budget(facts: Facts) -> Answer:
         return Answer(
             "warn", f"{seen} No more will be.", "Mend the nodes in `sinfo -R`, or raise slurm.max_drained."
         )
-    if 1 < (sum(node.has_gpus for node in facts.nodes) or len(facts.nodes)) <= usage.allowed:
+    if 1 < usage.size <= usage.allowed:
         return Answer("warn", f"{seen} That is every node.", "Lower slurm.max_drained.")
     return Answer("pass", seen)
