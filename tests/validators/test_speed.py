@@ -1,7 +1,12 @@
 import pytest
 
-from gpuhealth.core.config import Speed
+from gpuhealth.compute import targets
+from gpuhealth.core.config import Config, Speed
 from gpuhealth.devices.model import Gpu, Partition
+from gpuhealth.devices.skus import SkuTable
+from gpuhealth.validators.checks import View
+from gpuhealth.validators.exercises import stress
+from gpuhealth.validators.sdc.evidence import Evidence, Wrong
 from gpuhealth.validators.session import Subject
 from gpuhealth.validators.speed import Measure, against_siblings, sustained
 
@@ -39,6 +44,17 @@ def test_a_divided_gpu_fails_by_its_total_and_one_partition_only_warns():
 
 def test_instances_with_more_memory_are_not_siblings():
     assert slow([100, 200, 200], gibibytes=(10, 20, 20)) == []
+
+
+def test_a_gpu_that_stopped_while_still_cold_sets_no_pace_for_its_siblings():
+    results = {}
+    for index, (tflops, wrong) in enumerate([(100, {}), (130, {"bf16": Wrong(1, 1)}), (100, {})]):
+        gpu = Gpu(f"0000:0{index}:00.0", "nvidia", index=index, partitions=(Partition(0, "", 1, 2**30),))
+        evidence = Evidence(targets.find("sm_90"), 1, units_seen={0}, wrong_products=wrong)
+        results[Subject(gpu, 0)] = stress.Result(evidence, "gemm", tflops)
+    judgement = stress.judge(results, View((), frozenset(), SkuTable(), Config()))
+    assert [(each.id, each.gpu) for each in judgement.findings] == [("sdc.wrong-product", 1)]
+    assert [judgement.measurements[index]["tflops"] for index in range(3)] == [100, 130, 100]
 
 
 def test_the_sustained_time_leaves_out_the_start():

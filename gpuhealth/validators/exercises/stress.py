@@ -41,16 +41,18 @@ def judge(results: Mapping[Subject, Result], view: View) -> Judgement:
     judgement = judge_evidence(
         "stress", {subject: result.evidence for subject, result in results.items()}, view.corrupting
     )
-    measures = {
-        load: speed.Measure(
+    # One that went wrong stopped early, perhaps before the heat had slowed it.
+    settled = {subject: each for subject, each in results.items() if not each.evidence.is_damning}
+    measures = [
+        speed.Measure(
             "the sustained load",
             "TFLOP/s",
-            {subject: each.tflops for subject, each in results.items() if each.load == load},
+            {subject: each.tflops for subject, each in settled.items() if each.load == load},
         )
-        for load in {result.load for result in results.values()}
-    }
-    judgement.findings += speed.against_siblings("speed.stress", list(measures.values()), view.config.speed)
+        for load in {result.load for result in settled.values()}
+    ]
+    judgement.findings += speed.against_siblings("speed.stress", measures, view.config.speed)
     for subject, result in results.items():
-        index = subject.gpu.index
-        judgement.measurements[index] |= {"load": result.load, "tflops": measures[result.load].total(index)}
+        values = judgement.measurements[subject.gpu.index]
+        values |= {"load": result.load, "tflops": values.get("tflops", 0) + result.tflops}
     return judgement
