@@ -186,7 +186,7 @@ def resolve(settings: Settings, source: str, environment: Environment) -> str | 
     return digest
 
 
-def add_layer(settings: Settings, image: Image, path: str, progress: Progress = _silent) -> Image:
+def add_layer(settings: Settings, image: Image, path: str) -> Image:
     """The image with a file from `pack` on top. It shares the given image's locks, and adds one."""
     path = os.path.realpath(path)
     if found := warm.cached_with_layer(settings, image, path):
@@ -196,7 +196,7 @@ def add_layer(settings: Settings, image: Image, path: str, progress: Progress = 
     with explained(area.path):
         read = partial(streams.read_file, path)
         blob = Blob(files.stand_in_digest(path, identity), os.stat(path).st_size, read)
-        (key,), locks = Build(settings, area, path, progress).run([blob], image["layers"])
+        (key,), locks = Build(settings, area, path, _silent).run([blob], image["layers"])
         record = {"identity": [identity], "path": [path], "layer": [area.label(key)]}
         area.write("names", warm.added_key(image, path), record)
     return image | {"layers": [*image["layers"], f"{area.layer(key)}/root"], "locks": image["locks"] + locks}

@@ -1,7 +1,8 @@
 """Image references, in enroot's syntax and Docker's. A warm start reads one, so nothing is imported."""
 
 DOCKER_HUB = "docker.io"
-MAX_LAYERS = 256  # of any image, from a registry or a file
+MAX_LAYERS = 256  # of any image. overlayfs takes 500, and each costs the container a descriptor
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # the kernel's names, and images'
 _HUB_ALIASES = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 _HEX = "0123456789abcdef"
 _LOWER = "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -15,12 +16,7 @@ class Reference:
     __slots__ = ("digest", "registry", "repository", "tag", "user")
 
     def __init__(
-        self,
-        registry: str,
-        repository: str,
-        tag: str | None = "latest",
-        digest: str | None = None,
-        user: str | None = None,
+        self, registry: str, repository: str, tag: str | None, digest: str | None, user: str | None
     ) -> None:
         self.registry = registry
         self.repository = repository
@@ -32,18 +28,6 @@ class Reference:
         # After a slash, a bare host name would be read back as an account on Docker Hub.
         name = f"{self.registry}{'/' if _looks_like_host(self.registry) else '#'}{self.repository}"
         return name + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
-
-    def __repr__(self) -> str:
-        return f"Reference({str(self)!r}, user={self.user!r})"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Reference) and (str(self), self.user) == (str(other), other.user)
-
-    def __hash__(self) -> int:
-        return hash((str(self), self.user))
-
-    def pinned(self, digest: str) -> "Reference":
-        return Reference(self.registry, self.repository, self.tag, digest, self.user)
 
 
 def is_digest(text: object) -> bool:

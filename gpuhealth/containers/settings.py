@@ -36,7 +36,7 @@ class Containers:
         200 * 2**30, "For each user. Beyond it unused layers go.", low=1, parse=parse_bytes
     )
     cache: str | None = setting(None, "A blob cache on a shared file system.", parse=_absolute)
-    mounts: tuple[str, ...] = setting((), "For catalogue containers, as in --container-mounts.")
+    mounts: tuple[str, ...] = setting((), "For catalogue and saved containers, as in --container-mounts.")
     plain_http: tuple[str, ...] = setting((), "Registries beside loopback that have no TLS, as HOST[:PORT].")
     tag_lifetime: float = setting(60, "How long a tag's digest is used unasked.", low=0, parse=parse_seconds)
     timeout: float = setting(30, "For a registry to send anything.", low=0.1, parse=parse_seconds)

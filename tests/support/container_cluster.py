@@ -204,9 +204,8 @@ class ContainerCluster(Cluster):
 
 def _open_to_all(node):
     """A simulation is private to whoever starts it, and its libraries are links into that user's cache."""
-    wait_for((node.home / "env").exists)
-    node.env = dict(each.split("=", 1) for each in (node.home / "env").read_text().split("\0")[:-1])
-    simulation = Path(node.env["GPUHEALTH_ROOT"]).parent
+    node.wait_for_simulation()
+    simulation = node.root.parent
     for link in filter(Path.is_symlink, (simulation / "lib").iterdir()):
         library = link.resolve()
         if not link.with_name(library.name).exists():

@@ -9,17 +9,17 @@ import tarfile
 from functools import partial
 from typing import Any
 
-from gpuhealth.containers.reference import is_digest
-from gpuhealth.containers.store import streams
+from gpuhealth.containers.reference import ARCHITECTURES, is_digest
+from gpuhealth.containers.store import BadLayer, streams
 from gpuhealth.containers.store.build import Blob
 from gpuhealth.containers.store.contents import Contents, oci_contents
-from gpuhealth.containers.store.streams import BadLayer, Chunks
+from gpuhealth.containers.store.streams import Chunks
 
-_ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+_ARCHITECTURE = ARCHITECTURES.get(platform.machine(), platform.machine())
 _MAX_DOCUMENT = 8 * 2**20
 _MAX_MEMBERS = 10_000
 _MAX_DEPTH = 4  # of links, and of indexes
-NOT_AN_IMAGE = "is not a squashfs file, an OCI archive or layout, or a docker-save archive"
+_NOT_AN_IMAGE = "is not a squashfs file, an OCI archive or layout, or a docker-save archive"
 
 
 class _Files:
@@ -33,7 +33,7 @@ class _Files:
             with tarfile.open(path, "r:") as archive:
                 for count, member in enumerate(archive):
                     if count > _MAX_MEMBERS:
-                        raise BadLayer(NOT_AN_IMAGE)
+                        raise BadLayer(_NOT_AN_IMAGE)
                     self._members[posixpath.normpath(member.name)] = member
 
     def find(self, name: str) -> tuple[str, int, int] | None:
@@ -100,7 +100,7 @@ def _contents(files: _Files, reference: str) -> Contents:
         digest, config = f"sha256:{hashlib.sha256(text).hexdigest()}", json.loads(text)
         layers = [(name, None) for name in listed["Layers"]]
     else:
-        raise BadLayer(NOT_AN_IMAGE)
+        raise BadLayer(_NOT_AN_IMAGE)
     if not _is_for_here(config):
         raise BadLayer(f"is for {config.get('os')}/{config.get('architecture')}, not linux/{_ARCHITECTURE}")
     diff_ids = config["rootfs"]["diff_ids"]
@@ -118,6 +118,6 @@ def contents(path: str, reference: str) -> Contents:
     try:
         return _contents(_Files(path), reference)
     except tarfile.TarError as error:
-        raise BadLayer(f"{NOT_AN_IMAGE} ({error})") from None
+        raise BadLayer(f"{_NOT_AN_IMAGE} ({error})") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadLayer("has a damaged manifest or configuration") from None

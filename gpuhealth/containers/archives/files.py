@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuhealth.containers.archives import bundle, squashfs
-from gpuhealth.containers.store import streams
+from gpuhealth.containers.store import BadLayer, streams
 from gpuhealth.containers.store.area import Area
 from gpuhealth.containers.store.contents import Contents, details_of
 from gpuhealth.containers.store.disk import size_text
-from gpuhealth.containers.store.streams import BadLayer
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.text import printable
 

@@ -9,9 +9,10 @@ import subprocess
 from collections.abc import Callable
 from functools import partial
 
+from gpuhealth.containers.lean import SYSTEM_PATH
+from gpuhealth.containers.store import BadLayer
 from gpuhealth.containers.store.build import Blob
 from gpuhealth.containers.store.merged import link_in, resolve, sources
-from gpuhealth.containers.store.streams import SYSTEM_PATH, BadLayer
 from gpuhealth.containers.store.unpack import Unpacked, safe_mode
 from gpuhealth.core.errors import CannotRunError
 

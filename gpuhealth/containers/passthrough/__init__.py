@@ -16,19 +16,16 @@ __all__ = ["plan", "vendor"]
 
 
 def _image_facts(image: "dict[str, Any]", cache_directory: str) -> "dict[str, Any]":
-    layers = [str(layer) for layer in image["layers"]]
-
     def survey() -> "dict[str, Any]":
         from gpuhealth.containers.passthrough.survey.image import survey_image
 
-        return survey_image(layers, image.get("env") or {})
+        return survey_image(image["layers"], image["env"])
 
-    name = "".join(filter(str.isalnum, image.get("digest") or ""))[-64:]
-    return cache.remembered(cache_directory, f"image-{name}", layers, survey)
+    name = "".join(filter(str.isalnum, image["digest"]))[-64:]
+    return cache.remembered(cache_directory, f"image-{name}", image["layers"], survey)
 
 
 def plan(
-    settings: "dict[str, Any]",
     job_environment: dict[str, str],
     container_environment: dict[str, str],
     image: "dict[str, Any]",
@@ -50,7 +47,7 @@ def plan(
         from gpuhealth.containers.passthrough import nvidia
 
         usable = nvidia.add(start)
-    advice.add(start, driven, usable, image.get("reference") or "The image")
+    advice.add(start, driven, usable, image["reference"])
     rdma.add(start)
     job.add(start)
     return start.result()

@@ -1,7 +1,6 @@
 """Pulling from OCI and Docker registries. This imports requests, so a warm start must not import it."""
 
 from gpuhealth.containers.registry.client import Client
-from gpuhealth.containers.registry.manifests import Layer, Manifest
 from gpuhealth.containers.registry.retries import Unreachable
 
-__all__ = ["Client", "Layer", "Manifest", "Unreachable"]
+__all__ = ["Client", "Unreachable"]

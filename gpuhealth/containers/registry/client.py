@@ -65,7 +65,7 @@ class Client:
 
     def _manifest(self, reference: Reference, digest: str | None) -> Manifest:
         architecture = manifests.this_architecture()
-        top, data = self._retry(partial(self._document, reference, digest, self._timeout))
+        _, data = self._retry(partial(self._document, reference, digest, self._timeout))
         document, depth = manifests.parse_document(data), 0
         while "manifests" in document:
             if (depth := depth + 1) > _MAX_INDEX_DEPTH:
@@ -77,7 +77,7 @@ class Client:
         if sum(layer.size for layer in layers) > self._settings["max_unpacked"]:
             limit = self._settings["max_unpacked"]
             raise BadImage(f"is larger than the limit of {limit:,} bytes in containers.max_unpacked")
-        return manifests.assemble(top, b"".join(self.blob(reference, config)), layers, architecture)
+        return manifests.assemble(b"".join(self.blob(reference, config)), layers, architecture)
 
     def _resolve_once(self, reference: Reference, timeout: float) -> str:
         # Docker Hub does not count a HEAD as a pull.

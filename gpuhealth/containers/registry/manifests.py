@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from gpuhealth.containers.reference import MAX_LAYERS, is_digest
+from gpuhealth.containers.reference import ARCHITECTURES, MAX_LAYERS, is_digest
 from gpuhealth.containers.registry.login import json_object
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.text import printable
@@ -24,7 +24,6 @@ _CONFIG_TYPES = (
 )
 _LAYER_FAMILIES = ("application/vnd.oci.image.layer.", "application/vnd.docker.image.rootfs.")
 _LAYER_ENDINGS = (".tar", ".tar+gzip", ".tar+zstd", ".tar.gzip", ".tar.zstd")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,8 @@ class Layer(Descriptor):
 
 @dataclass(frozen=True)
 class Manifest:
-    """`digest` is the index's where there is one. `config` is the whole configuration. Lowest layer first."""
+    """`config` is the whole configuration. Lowest layer first."""
 
-    digest: str
     config: dict[str, Any]
     layers: tuple[Layer, ...]
 
@@ -54,7 +52,7 @@ class BadImage(UsageError):
 
 def this_architecture() -> str:
     machine = os.uname().machine
-    return _ARCHITECTURES.get(machine, machine)
+    return ARCHITECTURES.get(machine, machine)
 
 
 def parse_document(data: bytes) -> dict[str, Any]:
@@ -98,11 +96,11 @@ def parse_contents(manifest: dict[str, Any]) -> tuple[Descriptor, list[Descripto
     return config, layers
 
 
-def assemble(digest: str, config_data: bytes, layers: list[Descriptor], architecture: str) -> Manifest:
+def assemble(config_data: bytes, layers: list[Descriptor], architecture: str) -> Manifest:
     config = json_object(config_data)
     if config is None:
         raise BadImage("has a configuration that is not a JSON object")
-    built_for = _ARCHITECTURES.get(str(config.get("architecture")), config.get("architecture"))
+    built_for = ARCHITECTURES.get(str(config.get("architecture")), config.get("architecture"))
     platform = f"{config.get('os') or 'linux'}/{built_for or architecture}"
     if platform != f"linux/{architecture}":
         raise _wrong_platform(architecture, platform)
@@ -110,7 +108,7 @@ def assemble(digest: str, config_data: bytes, layers: list[Descriptor], architec
     if not isinstance(diff_ids, list) or len(diff_ids) != len(layers) or not all(map(is_digest, diff_ids)):
         raise BadImage("has a configuration that does not give one SHA-256 digest for each layer")
     paired = zip(layers, diff_ids, strict=True)
-    return Manifest(digest, config, tuple(Layer(x.digest, x.size, x.media_type, diff) for x, diff in paired))
+    return Manifest(config, tuple(Layer(x.digest, x.size, x.media_type, diff) for x, diff in paired))
 
 
 def _descriptor(entry: dict[str, Any]) -> Descriptor:
@@ -135,7 +133,7 @@ def _is_attachment(entry: dict[str, Any]) -> bool:
 def _platform(entry: dict[str, Any]) -> str:
     platform = _object(entry.get("platform"))
     architecture = str(platform.get("architecture"))
-    return f"{platform.get('os')}/{_ARCHITECTURES.get(architecture, architecture)}"
+    return f"{platform.get('os')}/{ARCHITECTURES.get(architecture, architecture)}"
 
 
 def _wrong_platform(architecture: str, offered: str) -> BadImage:

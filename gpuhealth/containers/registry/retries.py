@@ -29,9 +29,8 @@ def parse_retry_after(header: str) -> float:
 
 
 class Backoff:
-    def __init__(self, timeout: float, attempts: int = ATTEMPTS) -> None:
+    def __init__(self, timeout: float) -> None:
         self._first_wait = min(0.25, timeout / 100)
-        self._attempts = attempts
         self._failures = 0
 
     def note_progress(self) -> None:
@@ -39,7 +38,7 @@ class Backoff:
 
     def wait_or_raise(self, error: Unreachable) -> None:
         self._failures += 1
-        if self._failures >= self._attempts or error.retry_after > LONGEST_WAIT_SECONDS:
+        if self._failures >= ATTEMPTS or error.retry_after > LONGEST_WAIT_SECONDS:
             raise error
         # The jitter keeps a job's nodes from all coming back at once.
         wait = self._first_wait * 2 ** (self._failures - 1) * random.uniform(0.5, 1.5)

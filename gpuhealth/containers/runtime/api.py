@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from gpuhealth.containers.lean import Mistake, Obstacle, explain, say
 from gpuhealth.containers.runtime import (
     files,
     foreground,
@@ -17,7 +18,6 @@ from gpuhealth.containers.runtime import (
     saved,
     saving,
 )
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle, explain, say
 from gpuhealth.containers.runtime.request import MODES, Request, account, checked_name
 from gpuhealth.containers.runtime.state import Named, Node
 from gpuhealth.core.errors import CannotRunError, UsageError

@@ -6,8 +6,8 @@ import marshal
 import os
 import sys
 
+from gpuhealth.containers.lean import allow_slow_imports
 from gpuhealth.containers.runtime import files
-from gpuhealth.containers.runtime.lean import allow_slow_imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

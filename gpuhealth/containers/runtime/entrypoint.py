@@ -6,8 +6,8 @@ import fcntl
 import os
 import select
 
+from gpuhealth.containers.lean import Mistake, explain, say, variables
 from gpuhealth.containers.runtime import files, kernel
-from gpuhealth.containers.runtime.lean import Mistake, explain, say, variables
 from gpuhealth.core import syscalls
 
 TYPE_CHECKING = False

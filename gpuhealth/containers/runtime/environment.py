@@ -25,10 +25,11 @@ _OF_THE_LOGIN = (
 
 
 def compose(request: Request, of_image: dict[str, str]) -> dict[str, str]:
-    job = request.environment
-    variables = {name: value for name, value in job.items() if name not in _DROPPED} | of_image
+    variables = {
+        name: value for name, value in request.environment.items() if name not in _DROPPED
+    } | of_image
     variables["HOME"] = "/root" if request.remap_root else request.home
-    return variables | {name: job[name] for name in request.kept_variables if name in job}
+    return variables | request.kept_variables
 
 
 def overlaid(variables: dict[str, str], changes: dict[str, str | None]) -> dict[str, str]:

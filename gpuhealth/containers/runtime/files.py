@@ -22,10 +22,10 @@ def read(path: str) -> bytes:
         return b""
 
 
-def replace(path: str, content: bytes, mode: int = 0o600) -> None:
+def replace(path: str, content: bytes) -> None:
     aside = f"{path}.{token()}"
     try:
-        with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
         os.rename(aside, path)
     except OSError:

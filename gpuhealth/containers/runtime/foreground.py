@@ -4,8 +4,8 @@ import os
 import signal
 from typing import TYPE_CHECKING, Any
 
+from gpuhealth.containers.lean import Obstacle, explain, say
 from gpuhealth.containers.runtime import entrypoint, holder, kernel, squash
-from gpuhealth.containers.runtime.lean import Obstacle, explain, say
 from gpuhealth.containers.runtime.request import Request
 from gpuhealth.containers.runtime.start import open_namespaces, start
 from gpuhealth.containers.runtime.state import Node

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from gpuhealth.containers.lean import Mistake
 from gpuhealth.containers.runtime import kernel
-from gpuhealth.containers.runtime.lean import Mistake
 
 _RESTRICTIONS = {
     "ro": kernel.READ_ONLY,

@@ -7,8 +7,8 @@ import os
 import sys
 import time
 
+from gpuhealth.containers.lean import Mistake, Obstacle, explain
 from gpuhealth.containers.runtime import entrypoint, files, kernel, state
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle, explain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

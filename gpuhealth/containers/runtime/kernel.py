@@ -7,7 +7,7 @@ import errno
 import fcntl
 import os
 
-from gpuhealth.containers.runtime.lean import Obstacle
+from gpuhealth.containers.lean import Obstacle
 
 READ_ONLY, NOSUID, NODEV, NOEXEC = 1, 2, 4, 8
 REMOUNT, BIND, RECURSIVE = 1 << 5, 1 << 12, 1 << 14

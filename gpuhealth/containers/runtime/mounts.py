@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from gpuhealth.containers.lean import Mistake, say
 from gpuhealth.containers.runtime import kernel
 from gpuhealth.containers.runtime.fstab import Mount, parse_mounts
-from gpuhealth.containers.runtime.lean import Mistake, say
 from gpuhealth.containers.runtime.tree import Tree, is_beneath
 
 TYPE_CHECKING = False
@@ -95,17 +95,16 @@ def make_points(tree: Tree, mounts: list[Mount]) -> None:
             earlier.append(inside)
 
 
-def apply(tree: Tree, mounts: list[Mount]) -> None:
-    for mount in mounts:
-        try:
-            _apply_one(tree, mount)
-        except OSError as error:
-            if not mount.optional:
-                action = "unmount" if mount.source == "umount" else f"mount {mount.source} at"
-                raise Mistake(f"Cannot {action} {mount.target}: {error.strerror}.") from None
+def apply(tree: Tree, mount: Mount) -> None:
+    try:
+        _apply(tree, mount)
+    except OSError as error:
+        if not mount.optional:
+            action = "unmount" if mount.source == "umount" else f"mount {mount.source} at"
+            raise Mistake(f"Cannot {action} {mount.target}: {error.strerror}.") from None
 
 
-def _apply_one(tree: Tree, mount: Mount) -> None:
+def _apply(tree: Tree, mount: Mount) -> None:
     inside = _place(tree, mount)
     target = tree.view + inside
     if mount.source == "umount":

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gpuhealth.containers import passthrough
+from gpuhealth.containers.lean import Mistake, Obstacle, allow_slow_imports, say
 from gpuhealth.containers.runtime import saved
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle, allow_slow_imports, say
 from gpuhealth.containers.store import records, warm
 
 TYPE_CHECKING = False

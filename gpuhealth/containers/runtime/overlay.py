@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import time
 
+from gpuhealth.containers.lean import Obstacle, find_program
 from gpuhealth.containers.runtime import files, kernel
-from gpuhealth.containers.runtime.lean import Obstacle, find_program
 
 _MOST_LAYERS, _SIGKILL, _FUSE_SECONDS = 500, 9, 10
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from gpuhealth.containers.lean import Mistake, Obstacle
 from gpuhealth.containers.runtime import files, names, saved
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle
 from gpuhealth.containers.runtime.state import Named, Node
 
 TYPE_CHECKING = False

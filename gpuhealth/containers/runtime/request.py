@@ -6,11 +6,11 @@ import grp
 import os
 import pwd
 
+from gpuhealth.containers.lean import Mistake, variables
 from gpuhealth.containers.runtime.fstab import parse_mounts
-from gpuhealth.containers.runtime.lean import Mistake, variables
+from gpuhealth.containers.store.warm import is_file
 
 MODES = ("auto", "create", "exec", "no_exec")
-_FILE_SUFFIXES = (".sqsh", ".squashfs", ".tar", ".tar.gz", ".tgz")
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 
 
@@ -78,7 +78,7 @@ class Request:
             raise Mistake(f"{self.job!r} is not a job's number.")
         self.cwd = self.text("cwd") or "/"
         self.image, self.workdir, self.save = self.text("image"), self.text("workdir"), self.text("save")
-        if self.image.startswith((".", "/")) or self._is_bare_file(self.image):
+        if is_file(self.image, self.cwd):
             self.image = os.path.join(self.cwd, self.image.removeprefix("./"))
         if self.save.endswith("/"):
             raise Mistake(f"--container-save takes a file, and {self.save} is a directory.")
@@ -88,7 +88,8 @@ class Request:
         in_job = self.name and self.job and self.text("scope") == "job"
         self.key = f"{self.name}:{self.job}" if in_job else self.name
         self.mounts = parse_mounts(records.get("mounts", []), self.cwd)
-        self.kept_variables = parse_names(records.get("env", []))
+        kept = parse_names(records.get("env", []))
+        self.kept_variables = {name: self.environment[name] for name in kept if name in self.environment}
         self.unshare = parse_unshare(",".join(records.get("unshare", [])))
         self.mount_home = self._switch("mount-home", "ENROOT_MOUNT_HOME")
         self.remap_root = bool(self._switch("remap-root", "ENROOT_REMAP_ROOT"))
@@ -99,11 +100,6 @@ class Request:
 
     def text(self, key: str) -> str:
         return self._records.get(key, [""])[-1]
-
-    def _is_bare_file(self, image: str) -> bool:
-        if not image.endswith(_FILE_SUFFIXES) or "://" in image or "#" in image:
-            return False
-        return image.endswith(_FILE_SUFFIXES[:2]) or os.path.exists(os.path.join(self.cwd, image))
 
     def _switch(self, key: str, variable: str = "") -> bool | None:
         text = self.text(key) or self.environment.get(variable, "")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from gpuhealth.containers.lean import Obstacle, allow_slow_imports, say
 from gpuhealth.containers.runtime import files, kernel, mounts, overlay
 from gpuhealth.containers.runtime.fstab import Mount, parse_fstab
-from gpuhealth.containers.runtime.lean import Obstacle, allow_slow_imports, say
 from gpuhealth.containers.runtime.state import COPY_WRITTEN
 from gpuhealth.containers.runtime.tree import Tree, is_beneath
 
@@ -141,7 +141,7 @@ def _mount_all(blueprint: Blueprint, root: Tree, wanted: list[Mount]) -> None:
     """Our files beneath a fresh tmpfs are written again, since it hides them."""
     links = blueprint.plan["links"] | (mounts.MINIMAL_DEV_LINKS if blueprint.request.minimal_dev else {})
     for mount in wanted:
-        mounts.apply(root, [mount])
+        mounts.apply(root, mount)
         if mount.source == "tmpfs" and mount not in blueprint.user_mounts and not mount.optional:
             fresh = root.resolve(mount.target)
             for path, content in blueprint.plan["files"].items():

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 
+from gpuhealth.containers.lean import Obstacle
 from gpuhealth.containers.runtime import files
-from gpuhealth.containers.runtime.lean import Obstacle
 from gpuhealth.containers.runtime.state import read_versioned
 
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from gpuhealth.containers import images
+from gpuhealth.containers.lean import Mistake, Obstacle
 from gpuhealth.containers.runtime import files, saved
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle
 from gpuhealth.containers.runtime.state import COPY_WRITTEN, Named, Node, write_versioned
 from gpuhealth.containers.store import records, warm
 

@@ -6,8 +6,8 @@ import subprocess
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from gpuhealth.containers.lean import Obstacle, find_program, variables
 from gpuhealth.containers.runtime import files, holder, kernel, overlay, rc
-from gpuhealth.containers.runtime.lean import Obstacle, find_program, variables
 from gpuhealth.containers.runtime.request import Request
 from gpuhealth.containers.runtime.state import Node
 from gpuhealth.containers.runtime.tree import Tree

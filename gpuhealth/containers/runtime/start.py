@@ -6,6 +6,7 @@ import marshal
 import os
 
 from gpuhealth.containers import passthrough
+from gpuhealth.containers.lean import Mistake, Obstacle, say, variables
 from gpuhealth.containers.runtime import (
     entrypoint,
     environment,
@@ -18,7 +19,6 @@ from gpuhealth.containers.runtime import (
     rootfs,
     seccomp,
 )
-from gpuhealth.containers.runtime.lean import Mistake, Obstacle, say, variables
 from gpuhealth.containers.runtime.state import Named, Node
 from gpuhealth.containers.runtime.tree import Tree
 from gpuhealth.containers.store import records
@@ -99,7 +99,7 @@ class Launch:
     def _variables(self, image: Image, ours: dict[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
         request, cache = self.request, f"{self.node.run}/.passthrough"
         os.makedirs(cache, 0o700, exist_ok=True)
-        plan = passthrough.plan(self.node.settings, request.environment, ours, image, cache)
+        plan = passthrough.plan(request.environment, ours, image, cache)
         final = environment.overlaid(ours, plan["environment"])
         for line in [*plan["warnings"], *environment.override_warning(request, _of_image(image), final)]:
             say(line)
@@ -170,10 +170,7 @@ class Launch:
             say(f"'{request.name}' is running with other flags. For yours, use the mode no_exec.")
         request.remap_root = use["remap_root"]
         ours = environment.compose(request, _of_image(use["image"]))
-        ours = environment.overlaid(ours, use["changes"])
-        ours |= {
-            name: request.environment[name] for name in request.kept_variables if name in request.environment
-        }
+        ours = environment.overlaid(ours, use["changes"]) | request.kept_variables
         final, _ = self._variables(use["image"], ours)
 
         def prepare(_: str) -> Facts:

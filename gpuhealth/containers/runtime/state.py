@@ -9,8 +9,8 @@ from __future__ import annotations
 import marshal
 import os
 
+from gpuhealth.containers.lean import Obstacle, decode, encode
 from gpuhealth.containers.runtime import files
-from gpuhealth.containers.runtime.lean import Obstacle, decode, encode
 from gpuhealth.containers.store import warm
 
 TYPE_CHECKING = False

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from gpuhealth.containers.lean import Mistake
 from gpuhealth.containers.runtime import files
-from gpuhealth.containers.runtime.lean import Mistake
 
 _MOST_LINKS = 40
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from gpuhealth.containers.lean import allow_slow_imports, decode, encode, explain, say
 from gpuhealth.containers.runtime import cached_settings, holder, names
-from gpuhealth.containers.runtime.lean import allow_slow_imports, decode, encode, explain, say
 from gpuhealth.containers.runtime.request import Request
 from gpuhealth.containers.runtime.start import start
 

@@ -13,11 +13,11 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from gpuhealth.containers.store import records, streams
+from gpuhealth.containers.store import BadLayer, records, streams
 from gpuhealth.containers.store.area import Area, Claim
 from gpuhealth.containers.store.disk import free_bytes, remove_tree, size_text
 from gpuhealth.containers.store.settle import settle
-from gpuhealth.containers.store.streams import BadLayer, Chunks
+from gpuhealth.containers.store.streams import Chunks
 from gpuhealth.containers.store.unpack import Unpacked, unpack
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.text import counted, printable

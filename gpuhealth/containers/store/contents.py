@@ -10,8 +10,6 @@ from gpuhealth.containers.store.records import Record
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.text import printable
 
-# overlayfs takes 500, and each costs the container a descriptor.
-
 
 @dataclass(frozen=True)
 class Contents:

@@ -2,11 +2,10 @@
 
 import errno
 import os
-import shutil
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from gpuhealth.containers.store.streams import BadLayer
+from gpuhealth.containers.store import BadLayer
 
 OPAQUE = "user.overlay.opaque"
 _MAX_LINKS = 40
@@ -69,6 +68,17 @@ def _holders(directories: Sequence[str], name: str) -> list[tuple[str, os.stat_r
     return holders
 
 
+def entries(directories: Sequence[str]) -> Iterator[tuple[str, list[tuple[str, os.stat_result]]]]:
+    """Each name that shows in these merged directories, with what makes it up. Both are highest first."""
+    present: dict[str, list[str]] = {}
+    for directory in directories:
+        for name in os.listdir(directory):
+            present.setdefault(name, []).append(directory)
+    for name, candidates in present.items():
+        if holders := _holders(candidates, name):
+            yield name, holders
+
+
 def sources(layers: Sequence[str], path: str) -> list[tuple[str, os.stat_result]]:
     """Where the path comes from, highest first. It follows no symlink, so it never leaves the layers."""
     holders = [(layer, os.lstat(layer)) for layer in reversed(layers)]
@@ -90,6 +100,8 @@ def copy_entry(source: str, found: os.stat_result, destination: str) -> None:
         if stat.S_ISFIFO(found.st_mode):
             os.mkfifo(destination)
         else:
+            import shutil  # slow, and a start that only surveys an image copies nothing
+
             shutil.copyfile(source, destination)
         os.chmod(destination, found.st_mode & 0o777 | (0o200 if found.st_uid != os.geteuid() else 0))
     os.utime(destination, ns=(found.st_mtime_ns, found.st_mtime_ns), follow_symlinks=False)
@@ -103,13 +115,7 @@ def flatten(layers: Sequence[str], directory: str) -> None:
     ahead = [(directory, list(reversed(layers)))]
     while ahead:
         parent, merged = ahead.pop()
-        present: dict[str, list[str]] = {}
-        for source in merged:
-            for name in os.listdir(source):
-                present.setdefault(name, []).append(source)
-        for name, candidates in present.items():
-            if not (holders := _holders(candidates, name)):
-                continue
+        for name, holders in entries(merged):
             (source, found), destination = holders[0], f"{parent}/{name}"
             if stat.S_ISDIR(found.st_mode):
                 os.mkdir(destination)

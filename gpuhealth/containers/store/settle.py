@@ -4,9 +4,9 @@ import os
 import stat
 from collections.abc import Sequence
 
+from gpuhealth.containers.store import BadLayer
 from gpuhealth.containers.store.disk import remove_tree
 from gpuhealth.containers.store.merged import OPAQUE, copy_entry, join, link_in, resolve, sources, status
-from gpuhealth.containers.store.streams import BadLayer
 from gpuhealth.containers.store.unpack import Unpacked
 
 

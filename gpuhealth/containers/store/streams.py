@@ -15,15 +15,13 @@ from contextlib import closing, suppress
 from subprocess import DEVNULL, PIPE
 from typing import IO
 
+from gpuhealth.containers.lean import SYSTEM_PATH
+from gpuhealth.containers.store import BadLayer
+
 Chunks = Generator[bytes, None, None]
 CHUNK = 2**20
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin"  # never the job's
 _QUEUED_CHUNKS = 8
-
-
-class BadLayer(Exception):
-    """What is wrong with a layer, as the end of a sentence that names it."""
 
 
 def read_file(path: str, offset: int = 0, size: int | None = None) -> Chunks:

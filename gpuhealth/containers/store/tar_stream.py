@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuhealth.containers.store.streams import BadLayer
+from gpuhealth.containers.store import BadLayer
 
 FILE, HARD_LINK, SYMLINK, CHARACTER_DEVICE, BLOCK_DEVICE, DIRECTORY, FIFO = "0123456"
 _BLOCK = 512

@@ -10,10 +10,9 @@ import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from gpuhealth.containers.store import tar_stream
+from gpuhealth.containers.store import BadLayer, tar_stream
 from gpuhealth.containers.store.disk import remove_tree
 from gpuhealth.containers.store.merged import join, resolve, status
-from gpuhealth.containers.store.streams import BadLayer
 from gpuhealth.containers.store.tar_stream import Entry, TarStream
 
 WHITEOUT_PREFIX, OPAQUE_MARKER = ".wh.", ".wh..wh..opq"

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 __all__ = ["cached", "cached_with_layer", "kept", "resolved", "user_directory"]
 
 
-def is_file(source: str) -> bool:
+def is_file(source: str, cwd: str = "") -> bool:
     """Whether the source is a path, and not a registry's reference."""
     if "://" in source:
         return False
     if source.startswith(("/", ".")) or source.endswith((".sqsh", ".squashfs")):
         return True
-    return source.endswith((".tar", ".tar.gz", ".tgz")) and os.path.exists(source)
+    return source.endswith((".tar", ".tar.gz", ".tgz")) and os.path.exists(os.path.join(cwd, source))
 
 
 def identity(path: str) -> str | None:

@@ -61,7 +61,6 @@ pid_t start_container(spank_t spank, int request, int answer)
     const char *pin = lookup(environment, CARRIED_PIN);
     int count;
     append(&records, format("job=%u", step.job));
-    append(&records, format("step=%u", step.id));
     if (pin)
         append(&records, format("pin=%s", pin));
     if (step.is_batch && !spank_get_item(spank, S_JOB_ARGV, &count, &command) && count)

@@ -48,4 +48,4 @@ def test_the_stack_is_found(tmp_path, files, rocm, cuda):
 
 def test_the_library_directory_is_that_of_libc(tmp_path):
     put(tmp_path, {"/lib64": Path("usr/lib64"), "/usr/lib64/libc.so.6": "", "/usr/lib/x": ""})
-    assert survey_image([str(tmp_path)], {})["library_directory"] == "/usr/lib64"
+    assert survey_image([str(tmp_path)], [])["library_directory"] == "/usr/lib64"

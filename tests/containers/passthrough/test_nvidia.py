@@ -141,7 +141,7 @@ def test_a_lean_interpreter_reads_yaml_once_and_then_imports_next_to_nothing(nod
     script = (
         f"import sys, os; sys.path.append({package!r}); old = set(sys.modules)\n"
         "from gpuhealth.containers.passthrough import plan, amd\n"
-        f"print(len(plan({{}}, {STEP}, {STEP}, {image}, {str(node.cache)!r})['mounts']))\n"
+        f"print(len(plan({STEP}, {STEP}, {image}, {str(node.cache)!r})['mounts']))\n"
         "print(*set(sys.modules) - old)"
     )
     cold, warm = (

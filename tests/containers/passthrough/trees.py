@@ -3,7 +3,7 @@
 import struct
 from pathlib import Path
 
-from gpuhealth.containers import passthrough
+from gpuhealth.containers import lean, passthrough
 from gpuhealth.containers.passthrough.survey.libraries import MULTIARCH
 from gpuhealth.simulator.launcher import backend_for
 from gpuhealth.simulator.node import Shape
@@ -75,12 +75,19 @@ class Node:
         self._images += 1
         libc = {f"{LIB}/libc.so.6": library("libc.so.6", "GLIBC_2.2.5", "GLIBC_2.35")}
         layer = put(self.directory / f"layer{self._images}", libc | dict(files))
-        return {"reference": "lab/x", "digest": f"sha256:{self._images}", "layers": [str(layer)], "env": env}
+        lines = [f"{name}={value}" for name, value in env.items()]
+        return {
+            "reference": "lab/x",
+            "digest": f"sha256:{self._images}",
+            "layers": [str(layer)],
+            "env": lines,
+        }
 
     def plan(self, image=None, job=()):
         """With `inside`, the environment that results, and `sources`, the host's paths by target."""
         image, job = image or self.image(), dict(job)
-        found = passthrough.plan({}, job, job | image["env"], image, str(self.cache))
-        inside = {k: v for k, v in (job | image["env"] | found["environment"]).items() if v is not None}
+        composed = job | lean.variables(image["env"])
+        found = passthrough.plan(job, composed, image, str(self.cache))
+        inside = {k: v for k, v in (composed | found["environment"]).items() if v is not None}
         sources = {target: source.removeprefix(str(self.root)) for source, target, _ in found["mounts"]}
         return found | {"inside": inside, "sources": sources}

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from gpuhealth.containers.reference import parse
-from gpuhealth.containers.registry import Client, Layer
+from gpuhealth.containers.registry import Client
+from gpuhealth.containers.registry.manifests import Layer
 from tests.support.images import Image, digest_of
 
 SECRET = "s3cr3t-value"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuhealth.containers.reference import is_digest
-from gpuhealth.containers.registry import Layer, manifests
+from gpuhealth.containers.registry import manifests
 from gpuhealth.core.errors import CannotRunError, UsageError
 from tests.containers.registry.servers import IMAGE, LAYER, Reply, as_registry, client
 from tests.support.images import ARCHITECTURE, OCI_MANIFEST, Image, descriptor, index_of
@@ -54,7 +54,7 @@ def test_a_callers_digest_is_checked_before_use(serve):
     server = serve()
     for use in (
         partial(client().manifest, server.reference, "../x"),
-        partial(client().blob, server.reference, Layer("../x", 1, "", "")),
+        partial(client().blob, server.reference, manifests.Layer("../x", 1, "", "")),
     ):
         with pytest.raises(UsageError, match="not a SHA-256 digest"):
             use()
@@ -105,7 +105,7 @@ def test_any_wrong_value_is_refused_or_harmless(data, wrong):
     try:
         chosen = manifests.choose_platform(manifests.parse_document(index), ARCHITECTURE)
         _, layers = manifests.parse_contents(manifests.parse_document(manifest))
-        (layer,) = manifests.assemble(chosen.digest, config, layers, ARCHITECTURE).layers
+        (layer,) = manifests.assemble(config, layers, ARCHITECTURE).layers
     except manifests.BadImage:
         return
     assert all(map(is_digest, (chosen.digest, layer.digest, layer.diff_id))) and layer.size == LAYER.size

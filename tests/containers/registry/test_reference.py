@@ -80,8 +80,8 @@ def test_what_is_accepted_reads_back_the_same(text):
     except UsageError as error:
         assert "is not an image reference" in str(error)
         return
-    reference.user = None
-    assert parse(str(reference)) == reference
+    again = parse(str(reference))
+    assert (str(again), again.registry) == (str(reference), reference.registry)
     assert ".." not in reference.repository
 
 

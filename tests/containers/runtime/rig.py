@@ -143,7 +143,7 @@ class Site:
 
     def entry(self, verb, variables=(), python=(), **flags):
         job = {"HOME": self.home, "USER": "ada", "PATH": "/host/bin", **dict(variables)}
-        flags = {"job": 1, "step": 0, "cwd": self.submit, "config": self.config, "scope": "global"} | flags
+        flags = {"job": 1, "cwd": self.submit, "config": self.config, "scope": "global"} | flags
         flags["environment"] = [f"{name}={value}" for name, value in job.items()]
         request = "".join(
             f"{key.replace('_', '-')}={value}\0"

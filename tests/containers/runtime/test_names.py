@@ -37,12 +37,12 @@ def test_a_name_keeps_its_changes_and_its_image(site):
 def test_a_joiner_keeps_the_container_alive_and_locked(site):
     first = site.start(name="joined", image=site.image, unshare="uts", entrypoint=1)
     first.sh("echo shared > /tmp/note")
-    second = site.start(name="joined", step=1, mounts=f"{site.data}:/data", writable=1)
+    second = site.start(name="joined", mounts=f"{site.data}:/data", writable=1)
     assert "running with other flags" in second.err
     assert "ignoring --container-mounts" in second.err
     assert second.namespace("uts") == first.namespace("uts")
     first.end()
-    third = site.start(name="joined:exec", step=2)
+    third = site.start(name="joined:exec")
     assert third.sh("cat /tmp/note; test ! -e /data; echo $FROM_ENTRYPOINT") == "shared\nsaw image"
     assert site.once("ls /tmp", name="joined:no_exec") == ""
     for lock in site.top.glob(f"node/user-{UID}/*/layers/*/lock"):

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuhealth.containers.runtime import fstab, kernel, lean, rc, request, rootfs, seccomp, tree
+from gpuhealth.containers import lean
+from gpuhealth.containers.runtime import fstab, kernel, rc, request, rootfs, seccomp, tree
 
 
 def texts_of(*pieces):

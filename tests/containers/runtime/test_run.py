@@ -27,6 +27,9 @@ def test_streams_status_and_names(site):
     assert (shell.status, shell.out) == (137, "piped")
     assert site.call("run", {"image": "made"}, ["missing"]).status == 127
     assert site.call("run", {"image": "made", "mounts": ["bad"]}, []).err.startswith("UsageError")
+    adrift = 'mkdir gone && cd gone && rmdir ../gone && exec "$@"'
+    done = site.as_user("sh", "-c", adrift, "sh", *site.command("run", {"image": "made"}, []))
+    assert "The current directory has been removed" in done.err
     assert site.uses() == []
 
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuhealth.containers.store.streams import BadLayer
+from gpuhealth.containers.store import BadLayer
 from tests.containers.store.rig import merged, stack, tree
 from tests.support.images import OPAQUE, WHITEOUT, directory, hardlink, layer, symlink
 

@@ -8,8 +8,7 @@ import pytest
 import zstandard
 
 from gpuhealth.containers import images
-from gpuhealth.containers.store import streams
-from gpuhealth.containers.store.streams import BadLayer
+from gpuhealth.containers.store import BadLayer, streams
 from tests.containers.store.rig import merged, stack, tree
 from tests.support.images import OPAQUE, WHITEOUT, directory, file, hardlink, layer, symlink
 

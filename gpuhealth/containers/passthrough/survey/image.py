@@ -1,9 +1,10 @@
 """What an image holds of ROCm, CUDA and RDMA."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from gpuhealth.containers import lean
 from gpuhealth.containers.passthrough.survey import libraries
 from gpuhealth.containers.passthrough.survey.layers import Layers
 from gpuhealth.containers.passthrough.survey.verbs import survey_image_verbs
@@ -38,8 +39,8 @@ def _compat(layers: Layers, requirement: str) -> dict[str, Any]:
     return {"compat": directory, "compat_branch": branch, "compat_accepts": accepts}
 
 
-def survey_image(lowest_first: Sequence[str], env: Mapping[str, str] | Sequence[str]) -> dict[str, Any]:
-    variables = env if isinstance(env, Mapping) else dict(each.partition("=")[::2] for each in env)
+def survey_image(lowest_first: Sequence[str], env: list[str]) -> dict[str, Any]:
+    variables = lean.variables(env)
     layers = Layers(lowest_first)
     torch = dict(reversed(list(_torch_builds(layers, variables.get("PATH", "")))))
     rocm_file = layers.read("/opt/rocm/.info/version").decode("latin-1")

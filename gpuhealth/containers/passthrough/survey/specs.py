@@ -2,11 +2,10 @@
 
 import json
 import os
-import site
-import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gpuhealth.containers.lean import allow_slow_imports
 from gpuhealth.containers.passthrough import host
 from gpuhealth.containers.passthrough.nvidia import CDI_DIRECTORIES
 from gpuhealth.containers.passthrough.survey.libraries import host_content
@@ -24,8 +23,7 @@ def _document(content: bytes) -> object:
         return json.loads(content)
     except (ValueError, RecursionError):
         pass
-    if sys.flags.no_site and "yaml" not in sys.modules:
-        site.main()
+    allow_slow_imports()
     import yaml
 
     try:
