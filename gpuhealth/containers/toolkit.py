@@ -11,13 +11,12 @@ import fnmatch
 import glob
 import os
 import shutil
-import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuhealth.containers import images, settings
-from gpuhealth.containers.store import warm
+from gpuhealth.containers.store import merged, warm
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError, UsageError, suggest
 
@@ -65,35 +64,14 @@ def reference_of(config: Config) -> str | None:
     return str(catalogue[name])
 
 
-def _is_opaque(path: str) -> bool:
-    with contextlib.suppress(OSError):
-        return os.getxattr(path, "user.overlay.opaque", follow_symlinks=False) == b"y"
-    return False
-
-
-def _merged(directories: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each name as overlayfs shows it, with its file or the directories that make it. Highest first."""
-    found: dict[str, list[str]] = {}
-    closed = set()
-    for entry in (each for directory in directories for each in os.scandir(directory)):
-        if entry.name in closed:
-            continue
-        is_directory = entry.is_dir(follow_symlinks=False)
-        is_whiteout = stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode)
-        if is_directory or not (is_whiteout or entry.name in found):
-            found.setdefault(entry.name, []).append(entry.path)
-        if not is_directory or _is_opaque(entry.path):
-            closed.add(entry.name)
-    yield from found.items()
-
-
 def _link(directories: Sequence[str], place: str, root: str, wanted: Sequence[Sequence[str]]) -> None:
     """`wanted` holds what is left of each pattern. An empty one takes everything below."""
     os.makedirs(f"{root}/{place}", exist_ok=True)
-    for name, paths in _merged(directories):
+    for name, holders in merged.entries(directories):
         rest = [each[1:] for each in wanted if not each or fnmatch.fnmatchcase(name, each[0])]
         if not rest:
             continue
+        paths = [path for path, _ in holders]
         if os.path.islink(paths[0]):  # it must lead to the image's file, and not to the host's
             inside = os.path.normpath(os.path.join(f"/{place}", os.readlink(paths[0]))).lstrip("/")
             os.symlink(os.path.relpath(f"/{inside}", f"/{place}"), f"{root}/{place}/{name}")

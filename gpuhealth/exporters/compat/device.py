@@ -9,8 +9,6 @@ from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.model import NOT_REPORTED, Activity, Gpu, Partition
 from gpuhealth.exporters.state import NodeState, PodUse
 
-_DIVIDED_MODES = ("MIG", "DPX", "TPX", "QPX", "CPX")
-
 
 class Memory(NamedTuple):
     """In bytes."""
@@ -70,7 +68,7 @@ def devices(state: NodeState, gpu: Gpu) -> list[Device]:
 
 def _instances(gpu: Gpu) -> dict[int, list[Partition]]:
     """The compute instances of one MIG GPU instance count as one, as in DCGM."""
-    if len(gpu.partitions) < 2 and not (known(gpu.partition_mode) or "").startswith(_DIVIDED_MODES):
+    if not gpu.is_divided:
         return {}
     ids = [part.instance for part in gpu.partitions if part.instance is not None]
     if len(ids) < len(gpu.partitions):

@@ -17,9 +17,7 @@ from tests.exporters.web.rig import GET, PAGE, ask, eventually, is_open, read_re
 @pytest.fixture
 def many_files():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard < 4096:
-        pytest.skip("too few file descriptors are allowed")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), max(hard, 4096)))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
