@@ -8,11 +8,11 @@ from typing import Any
 
 from gpuhealth.compute import layout, targets
 from gpuhealth.compute.errors import UnsupportedError
-from gpuhealth.devices.skus import Sku, SkuTable
+from gpuhealth.devices.skus import Sku
 from gpuhealth.simulator import build, kernel_log, tree
 from gpuhealth.simulator.faults import EVERY, WORKLOADS, Fault
 from gpuhealth.simulator.host_ports import COMPUTE_PORTS, GIGABITS
-from gpuhealth.simulator.node import Backend, SimulatedGpu, spread
+from gpuhealth.simulator.node import Backend, SimulatedGpu, shipped_skus, spread
 
 _SONAMES = {
     "amd": {
@@ -98,9 +98,8 @@ def _line(kind: str, values: Mapping[str, Any]) -> str:
     )
 
 
-def _links(backend: Backend, gpu: SimulatedGpu) -> int:
-    sku = SkuTable().by_id(backend.vendor, gpu.device_id)
-    return (sku and sku.hardware.links) or 1
+def _sku(backend: Backend, gpu: SimulatedGpu) -> Sku:
+    return shipped_skus().by_id(backend.vendor, gpu.device_id) or Sku()
 
 
 def check_fits(fault: Fault, backend: Backend, memory_bytes: int) -> None:
@@ -116,7 +115,7 @@ def check_fits(fault: Fault, backend: Backend, memory_bytes: int) -> None:
         )
         limits["unit"] = sum(partition.units for partition in gpu.partitions), "units"
         limits["partition"] = len(gpu.partitions), "partitions"
-        limits["link"] = _links(backend, gpu), "links"
+        limits["link"] = _sku(backend, gpu).hardware.links or 1, "links"
         for key, (limit, noun) in limits.items():
             if key in values and values[key] >= limit:
                 raise fault.error(f"{key} must be below {limit}, the GPU's number of {noun}.")
@@ -136,7 +135,6 @@ class ComputeStandIn:
         tree.write(directory / "activity", bytes(_ACTIVITY.size * max(1, len(backend.gpus))))
         with (directory / "activity").open("rb") as file:
             self._activity = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        self._skus = SkuTable()
 
     def install(self, libraries: Path, faults: Sequence[Fault]) -> dict[str, str]:
         """Returns the environment that the stand-in needs."""
@@ -158,7 +156,7 @@ class ComputeStandIn:
             ]
             if gpu.presence not in ("ok", "hung") or self._backend.driver != "ok":
                 continue
-            sku = self._skus.by_id(self._backend.vendor, gpu.device_id) or Sku()
+            sku = _sku(self._backend, gpu)
             unit_ids, first = _unit_ids(gpu), 0
             for number, partition in enumerate(gpu.partitions):
                 values = {"gpu": index, "partition": number, "pci": partition.pci, "uuid": partition.uuid}

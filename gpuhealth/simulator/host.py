@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuhealth.simulator import tree
-from gpuhealth.simulator.amd.files import Entry, Files
+from gpuhealth.simulator.entries import Entry, Files
 from gpuhealth.simulator.faults import Fault
 from gpuhealth.simulator.host_faults import HostFaults
 from gpuhealth.simulator.host_ports import GIGABITS, port_files

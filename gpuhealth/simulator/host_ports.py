@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuhealth.devices.host.rdma import ERROR_COUNTERS
 from gpuhealth.simulator import tree
-from gpuhealth.simulator.amd.files import Entry, Special
+from gpuhealth.simulator.entries import Entry, Special
 from gpuhealth.simulator.host_faults import HostFaults
 from gpuhealth.simulator.node import Backend
 
@@ -70,13 +70,19 @@ def _bus_files(card: Card, faults: HostFaults) -> dict[str, Entry]:
     return files
 
 
+def error_counts(before: Mapping[str, int], port: int, faults: HostFaults) -> dict[str, int]:
+    """Every counter of a compute port, with what the faults have added."""
+    counts = {name: before.get(name, 0) for name in ERROR_COUNTERS}
+    counts["link_downed"] += faults.total("port-flap", port=port)
+    for kind, name in _COUNTERS.items():
+        counts[name] += faults.total("port-errors", port=port, kind=kind)
+    return counts
+
+
 def _counter_files(number: int, faults: HostFaults, words: int) -> Mapping[str, Entry]:
     if number not in COMPUTE_PORTS:  # a few stand for them all, to keep the tree small
         return {"port_rcv_data": "0\n", "link_downed": "0\n"}
-    counts = dict.fromkeys(ERROR_COUNTERS, 0) | _STANDING
-    counts["link_downed"] += faults.total("port-flap", port=number)
-    for kind, name in _COUNTERS.items():
-        counts[name] += faults.total("port-errors", port=number, kind=kind)
+    counts = error_counts(_STANDING, number, faults)
     files: dict[str, Entry] = {x: f"{min(count, _CEILINGS.get(x, 65535))}\n" for x, count in counts.items()}
     if faults.has("port-hung", port=number):
         files["symbol_error"] = Special.BLOCKS

@@ -6,7 +6,7 @@ import pynvml
 
 from gpuhealth.devices.host import calls, fabric_manager
 from gpuhealth.simulator import tree
-from gpuhealth.simulator.amd.files import Entry, Special
+from gpuhealth.simulator.entries import Entry, Special
 from gpuhealth.simulator.host_faults import HostFaults
 from gpuhealth.simulator.node import Backend
 from gpuhealth.simulator.nvidia.backend import NvidiaBackend

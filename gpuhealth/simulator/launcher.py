@@ -49,7 +49,11 @@ def backend_for(node: str, shape: Shape) -> Backend:
     path = Path(node)
     if not os.path.exists(node):
         raise UsageError(f"'{node}' is neither a model nor a file. {suggest(node, MODELS)}")
-    return (amd.from_capture if amd.is_capture(path) else nvidia.from_capture)(path, shape)
+    if amd.is_capture(path):
+        return amd.from_capture(path, shape)
+    if os.path.isdir(node):
+        raise UsageError(f"{node} is neither an unpacked bundle nor a KFD topology, which holds `nodes`.")
+    return nvidia.from_capture(path, shape)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol
+
+from gpuhealth.core.errors import UsageError
+from gpuhealth.devices.skus import SkuTable
+
+MOST_GPUS, MOST_UNITS = 16, 1024
+shipped_skus = cache(SkuTable)
 
 
 @dataclass(frozen=True)
@@ -14,6 +21,14 @@ class Shape:
     partitions: int = 1  # for each GPU: an AMD compute partition mode, or that many MIG instances
     units: int | None = None  # for each GPU
     metrics_version: str | None = None  # AMD's gpu_metrics table, such as "1.6"
+
+    def check_gpus(self, most: int = MOST_GPUS) -> None:
+        if self.gpus is not None and not 1 <= self.gpus <= most:
+            raise UsageError(f"This node can have 1 to {most} GPUs, not {self.gpus}.")
+
+    def check_units(self, partitions: int = 1) -> None:
+        if self.units is not None and not partitions <= self.units <= MOST_UNITS:
+            raise UsageError(f"These GPUs can have {partitions} to {MOST_UNITS} units, not {self.units}.")
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,7 @@ class Backend(Protocol):
     def publish(self, seconds: float) -> None:
         """Advance the running totals by `seconds` and show the GPUs' present state.
 
-        Called about ten times a second, while readers read: a file is replaced whole or not at all.
+        Called about twenty times a second, while readers read: a file is replaced whole or not at all.
         """
 
 

@@ -12,7 +12,7 @@ from gpuhealth.devices.nvidia import calls
 from gpuhealth.devices.nvidia.calls import Group, Readings
 from gpuhealth.devices.nvidia.nvml import Device
 
-_CAUSE_BITS: dict[ThrottleCause, int] = {
+CAUSE_BITS: dict[ThrottleCause, int] = {
     "power": pynvml.nvmlClocksEventReasonSwPowerCap,
     "thermal": pynvml.nvmlClocksEventReasonSwThermalSlowdown,
     "hardware-thermal": pynvml.nvmlClocksThrottleReasonHwThermalSlowdown,
@@ -107,7 +107,7 @@ def _limits_and_codecs(
 
 
 def _causes(bits: int) -> frozenset[ThrottleCause]:
-    causes = {cause for cause, bit in _CAUSE_BITS.items() if bits & bit}
+    causes = {cause for cause, bit in CAUSE_BITS.items() if bits & bit}
     if causes & {"hardware-thermal", "power-brake"}:
         causes.discard("hardware")  # the general bit is set along with either
     return frozenset(causes)

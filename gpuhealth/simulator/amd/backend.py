@@ -8,9 +8,9 @@ from gpuhealth.devices.amd.kfd import architecture
 from gpuhealth.simulator.amd import bus, kfd
 from gpuhealth.simulator.amd.counters import CounterLibrary
 from gpuhealth.simulator.amd.device import Device
-from gpuhealth.simulator.amd.files import Entry, Files, Special
 from gpuhealth.simulator.amd.package import KfdNode, Package
 from gpuhealth.simulator.amd.table import Layout
+from gpuhealth.simulator.entries import Entry, Files, Special
 from gpuhealth.simulator.node import SimulatedGpu, SimulatedPartition, spread
 
 _DRIVER_VERSION = "6.14.14"

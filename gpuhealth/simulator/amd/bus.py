@@ -3,25 +3,18 @@
 import struct
 from pathlib import Path
 
-from gpuhealth.simulator.amd.files import Entry
 from gpuhealth.simulator.amd.package import Package
+from gpuhealth.simulator.entries import Entry
 from gpuhealth.simulator.node import SimulatedGpu
+from gpuhealth.simulator.tree import pci_chain
 
 LANES = 16
 _AMD_GPUS, _AMD_PROCESSORS = 0x1002, 0x1022
 _BRIDGE_CLASS = 0x060400
 
 
-def _chain(package: Package) -> list[str]:
-    """The directories of the root port, the switch's outer and inner ports, and the GPU."""
-    domain, bus, slot = package.pci.split(":")
-    root, outer, inner = (f"{domain}:{(int(bus, 16) - step) % 256:02x}" for step in (3, 2, 1))
-    names = [f"sys/devices/pci{root}/{root}:{slot[:2]}.1", f"{outer}:00.0", f"{inner}:00.0", package.pci]
-    return ["/".join(names[: depth + 1]) for depth in range(len(names))]
-
-
 def device_directory(package: Package) -> str:
-    return _chain(package)[-1]
+    return pci_chain(package.pci)[-1]
 
 
 def _function(directory: str, ids: tuple[int, int, int], speed: int, lanes: int | None) -> dict[str, Entry]:
@@ -46,7 +39,7 @@ def _function(directory: str, ids: tuple[int, int, int], speed: int, lanes: int 
 
 def bus_files(gpu: SimulatedGpu, package: Package, driver: str | None) -> dict[str, Entry]:
     """Only the link between the root port and the switch can narrow; the inner one never does."""
-    root, outer, inner, device = _chain(package)
+    root, outer, inner, device = pci_chain(package.pci)
     model, lanes = package.model, gpu.pcie_width or LANES
     speed, answers = model.pcie_gigatransfers, gpu.presence != "lost"
     class_code = 0x038000 if model.is_mi200 else 0x120000

@@ -15,9 +15,8 @@ from gpuhealth.devices.amd.kfd import architecture, parse_properties
 from gpuhealth.devices.host.pci import bus_order
 from gpuhealth.simulator.amd.backend import AmdBackend
 from gpuhealth.simulator.amd.models import model_like
-from gpuhealth.simulator.amd.nodes import MOST_GPUS, check_counts
 from gpuhealth.simulator.amd.package import XGMI_LINK, KfdNode, Package
-from gpuhealth.simulator.node import Shape
+from gpuhealth.simulator.node import MOST_GPUS, Shape
 
 LIMIT_BYTES = 128 * 2**20  # of an archive, unpacked
 _FILE_LIMIT_BYTES = 2**16
@@ -118,7 +117,8 @@ def from_capture(path: Path, shape: Shape) -> AmdBackend:
         raise UsageError(f"Cannot use {path} as a KFD topology: {reason}.") from None
     if shape.partitions != 1:
         raise UsageError("A capture's partitions are its own and cannot be chosen. Use a model for that.")
-    check_counts(shape, len(packages), max(package.share_count for package in packages))
+    shape.check_gpus(len(packages))
+    shape.check_units(max(package.share_count for package in packages))
     for package in packages if shape.units else ():
         for node in package.nodes:
             units = (shape.units or 0) // package.share_count

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuhealth.simulator.amd.device import Device
-from gpuhealth.simulator.amd.files import Entry, Files
 from gpuhealth.simulator.amd.package import KfdNode
 from gpuhealth.simulator.build import NATIVE, shared_library
+from gpuhealth.simulator.entries import Entry, Files
 
 _AGENT = ("simd_count", "num_xcc", "gfx_target_version", "location_id", "domain", "drm_render_minor")
 

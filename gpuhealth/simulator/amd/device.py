@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuhealth.simulator.amd.bus import LANES
-from gpuhealth.simulator.amd.files import Entry
 from gpuhealth.simulator.amd.package import Package
 from gpuhealth.simulator.amd.table import Layout
+from gpuhealth.simulator.entries import Entry
 from gpuhealth.simulator.node import SimulatedGpu, Work
 
 _UPTIME_SECONDS = 3 * 86400
 _CORE_LIMIT, _MEMORY_LIMIT = 100, 105
 _RESERVED_BYTES = 284 * 2**20  # what an idle MI300X shows as used
-_LINK_SLOTS = 8
+LINK_SLOTS = 8
 _POWER_LIMITED_LOAD = 0.9
 _VIDEO_ENGINES = 4
 _MODES = {1: "SPX", 2: "DPX", 3: "TPX", 4: "QPX"}
@@ -125,7 +125,7 @@ class Device:
             "die_busy": [round(100 * busy) for busy in self._dies_busy()],
             "die_sums": [round(total) for total in self._die_sums],
         }
-        kibibytes = [0, *(int(total / 1024) for total in self._link_bytes), *[0] * _LINK_SLOTS][:_LINK_SLOTS]
+        kibibytes = [0, *(int(total / 1024) for total in self._link_bytes), *[0] * LINK_SLOTS][:LINK_SLOTS]
         values: dict[str, int | Sequence[int]] = {
             **dies,
             "busy_sum": round(sum(self._die_sums) / len(self._die_sums)),
@@ -144,7 +144,7 @@ class Device:
     def _link_states(self) -> list[int]:
         """The first slot is the spare one."""
         wired = [int(rank not in self.gpu.links_down) for rank in range(sum(self.package.wiring))]
-        return [-1, *wired, *[-1] * _LINK_SLOTS][:_LINK_SLOTS]
+        return [-1, *wired, *[-1] * LINK_SLOTS][:LINK_SLOTS]
 
     def table(self) -> bytes:
         return self._layout.pack(self._table_values())

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpuhealth.simulator.amd.device import Device
-from gpuhealth.simulator.amd.files import Entry, Special
 from gpuhealth.simulator.amd.package import KfdNode, Package
+from gpuhealth.simulator.entries import Entry, Special
 
 _KFD = "sys/devices/virtual/kfd/kfd"
 _QUEUE_BYTES = 2 * 2**20

@@ -2,13 +2,12 @@
 
 import hashlib
 
-from gpuhealth.core.errors import UsageError, suggest
+from gpuhealth.core.errors import UsageError
 from gpuhealth.simulator.amd.backend import AmdBackend
 from gpuhealth.simulator.amd.models import MODELS, Model
 from gpuhealth.simulator.amd.package import XGMI_LINK, KfdNode, Package
 from gpuhealth.simulator.node import Shape
 
-MOST_GPUS = 16
 _HIVE = 8
 _CPUS = 2
 _BUSES = (0x05, 0x27, 0x47, 0x65, 0x85, 0xA7, 0xC7, 0xE5)
@@ -78,22 +77,14 @@ def _xgmi_link(model: Model, shape: Shape, one: int, other: int) -> tuple[int, i
     return 15 if links else 30, links * model.xgmi_gigabits * 2000
 
 
-def check_counts(shape: Shape, most_gpus: int, partitions: int) -> None:
-    if shape.gpus is not None and not 1 <= shape.gpus <= most_gpus:
-        raise UsageError(f"This node can have 1 to {most_gpus} GPUs, not {shape.gpus}.")
-    if shape.units is not None and not partitions <= shape.units <= 1024:
-        raise UsageError(f"These GPUs can have {partitions} to 1024 compute units, not {shape.units}.")
-
-
 def from_model(name: str, shape: Shape) -> AmdBackend:
     """With fewer than eight GPUs the baseboard is still full, so each keeps all its links."""
-    if name not in MODELS:
-        raise UsageError(f"There is no AMD model '{name}'. {suggest(name, MODELS)}")
     model = MODELS[name]
     if shape.partitions not in ((1,) if model.is_mi200 else (1, 2, 4, 8)):
         offered = "cannot be partitioned" if model.is_mi200 else "can have 1, 2, 4 or 8 partitions"
         raise UsageError(f"An {model.name} {offered}, so it cannot have {shape.partitions}.")
-    check_counts(shape, MOST_GPUS, shape.partitions)
+    shape.check_gpus()
+    shape.check_units(shape.partitions)
     count = shape.gpus or _HIVE
     in_kfd_order = sorted(range(count), key=lambda index: (index // _HIVE, _KFD_ORDER.index(index % _HIVE)))
     cpus = [cpu_node(number) for number in range(_CPUS)]

@@ -8,19 +8,17 @@ from gpuhealth.core.readings import Reading, known
 from gpuhealth.devices.model import ErrorCounts, Gpu
 from gpuhealth.simulator.amd import nodes
 from gpuhealth.simulator.amd.backend import AmdBackend
-from gpuhealth.simulator.amd.device import RAS_BLOCKS, Device, Sensed
-from gpuhealth.simulator.amd.files import Entry
+from gpuhealth.simulator.amd.device import LINK_SLOTS, RAS_BLOCKS, Device, Sensed
 from gpuhealth.simulator.amd.models import MODELS, Model, model_like
 from gpuhealth.simulator.amd.package import XGMI_LINK, Package
 from gpuhealth.simulator.amd.table import Layout
-from gpuhealth.simulator.node import Shape, SimulatedGpu
+from gpuhealth.simulator.entries import Entry
+from gpuhealth.simulator.node import MOST_UNITS, Shape, SimulatedGpu
 
 _GIGATRANSFERS = {2: 5, 3: 8, 4: 16, 5: 32, 6: 64}  # by generation
 _SENSORS = {"edge": 1, "core": 2, "memory": 3}  # as hwmon numbers them
 _THROTTLERS = {"power": 1, "thermal": 1 << 32, "hardware-thermal": 1 << 44}
-_LINK_SLOTS = 8
 _MOST_PAGES = 10_000
-_MOST_UNITS = 1024
 _UNFILLED = -1
 
 
@@ -34,7 +32,7 @@ def _error_text(counts: ErrorCounts) -> str:
 
 class _ReplayedDevice(Device):
     def __init__(self, seen: Gpu, gpu: SimulatedGpu, package: Package, layout: Layout, index: int) -> None:
-        self._seen, self._links = seen, (known(seen.links) or ())[:_LINK_SLOTS]
+        self._seen, self._links = seen, (known(seen.links) or ())[:LINK_SLOTS]
         if seen.presence == "ok" and not self._links and not package.model.is_mi200:
             # The last with no link states, or with no throttle times either.
             layout = Layout("1.6" if known(seen.throttle_time) else "1.5")
@@ -72,7 +70,7 @@ class _ReplayedDevice(Device):
 
     def _by_slot(self, values: Sequence[int], unused: int) -> list[int]:
         placed = {link.index: value for link, value in zip(self._links, values, strict=True)}
-        return [placed.get(slot, unused) for slot in range(_LINK_SLOTS)]
+        return [placed.get(slot, unused) for slot in range(LINK_SLOTS)]
 
     def _link_states(self) -> list[int]:
         if not self._links:
@@ -167,7 +165,7 @@ def _model(seen: Gpu, sibling: Gpu, units: int | None) -> Model:
     rate = max((known(link.bytes_per_second) or 0 for link in known(seen.links) or ()), default=0)
     return replace(
         model,
-        units=min(max(units or counted or model.units, len(seen.partitions), 1), _MOST_UNITS),
+        units=min(max(units or counted or model.units, len(seen.partitions), 1), MOST_UNITS),
         xcds=max(model.xcds, len(seen.partitions)),
         memory_mib=max(_whole(seen.memory_total_bytes, 2**20, model.memory_mib), 1),
         megahertz=_whole(seen.max_clock_hertz, 1e6, model.megahertz),
@@ -192,7 +190,7 @@ def _package(seen: Gpu, model: Model, index: int, rank: int) -> Package:
             "drm_render_minor": 128 + 8 * rank + place,
             "unique_id": int(uuid[1], 16) if uuid else 0,
         }
-    return Package(model, own, [0, *[1] * min(len(known(seen.links) or ()) or 7, _LINK_SLOTS)])
+    return Package(model, own, [0, *[1] * min(len(known(seen.links) or ()) or 7, LINK_SLOTS)])
 
 
 def _wire(package: Package, routes: Mapping[str, str], packages: Mapping[str, Package]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pynvml
 
 from gpuhealth.core.errors import UsageError
-from gpuhealth.core.text import counted, decode, read_text
+from gpuhealth.core.text import counted, read_text
 from gpuhealth.devices.host import pci
 from gpuhealth.simulator.node import Shape
 from gpuhealth.simulator.nvidia import models, smi_links, smi_tree
@@ -22,26 +22,12 @@ _DRIVER = re.compile(r"(?:Driver Version *: *|<driver_version>\s*)([0-9]{3,4}(?:
 _LOST = re.compile(rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:[0-9]+: )?({ADDRESS})")
 _CORRUPT_INFOROM = re.compile(rf"infoROM is corrupted at gpu ({ADDRESS})")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SIGNS = (smi_tree.XML_START, smi_tree.TEXT_HEADER, smi_links.LINK_LINE, _LOST, re.compile("NVSMI LOG"))
-
-
-def is_capture(path: Path) -> bool:
-    """Whether it looks like nvidia-smi's output. from_capture() says what is wrong with a damaged one."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            text = _TERMINAL_CODES.sub("", decode(file.read(LIMIT_BYTES)))
-    except OSError:
-        return False
-    return any(sign.search(text) for sign in _SIGNS)
 
 
 def from_capture(path: Path, shape: Shape) -> NvidiaBackend:
     if shape.partitions != 1 or shape.metrics_version:
         raise UsageError("A capture brings its own partitions and has no metrics table version.")
-    if shape.units is not None and shape.units < 1:
-        raise UsageError("A GPU needs at least one unit.")
+    shape.check_units()
     text = _TERMINAL_CODES.sub("", read_text(path, LIMIT_BYTES))
     version = found[1] if (found := _DRIVER.search(text)) else models.DRIVER
     try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pynvml
 
-from gpuhealth.core.errors import UsageError, suggest
+from gpuhealth.core.errors import UsageError
 from gpuhealth.simulator.node import Shape, spread
 from gpuhealth.simulator.nvidia import card, table
 from gpuhealth.simulator.nvidia.backend import NvidiaBackend
@@ -12,7 +12,6 @@ from gpuhealth.simulator.nvidia.card import Card, Instance
 from gpuhealth.simulator.nvidia.table import Answers, field, key
 
 DRIVER = "590.48.01"
-_MAX_GPUS = 16
 _IDLE_CODEC = (0, 200_000)  # percent, over so many microseconds
 
 
@@ -53,19 +52,14 @@ MODELS = {
 
 
 def from_model(name: str, shape: Shape) -> NvidiaBackend:
-    if name not in MODELS:
-        raise UsageError(f"There is no NVIDIA model '{name}'. {suggest(name, MODELS)}")
-    count = 8 if shape.gpus is None else shape.gpus
-    if not 1 <= count <= _MAX_GPUS:
-        raise UsageError(f"A simulated {name} node has 1 to {_MAX_GPUS} GPUs, not {count}.")
     if not 1 <= shape.partitions <= card.MAX_INSTANCES:
-        raise UsageError(f"MIG divides a GPU into at most {card.MAX_INSTANCES}, not {shape.partitions}.")
-    if shape.units is not None and shape.units < shape.partitions:
-        raise UsageError(f"A GPU needs a unit for each partition: at least {shape.partitions}.")
+        raise UsageError(f"MIG makes 1 to {card.MAX_INSTANCES} instances of a GPU, not {shape.partitions}.")
+    shape.check_gpus()
+    shape.check_units(shape.partitions)
     if shape.metrics_version:
         raise UsageError("Only AMD GPUs have a metrics table version.")
     model = MODELS[name]
-    backend = NvidiaBackend([_card(model, index, shape) for index in range(count)], DRIVER)
+    backend = NvidiaBackend([_card(model, index, shape) for index in range(shape.gpus or 8)], DRIVER)
     for each, gpu in zip(backend.cards, backend.gpus, strict=True):
         each.answers |= _idle_state(model, spread(backend.gpus, gpu))
     return backend

@@ -7,14 +7,14 @@ import pynvml
 
 from gpuhealth.core.readings import Absent, known
 from gpuhealth.devices.model import Driver, ErrorCounts, Gpu
+from gpuhealth.devices.nvidia.sensors import CAUSE_BITS
+from gpuhealth.simulator.node import MOST_UNITS
 from gpuhealth.simulator.nvidia import card, models, table
 from gpuhealth.simulator.nvidia.backend import NvidiaBackend
 from gpuhealth.simulator.nvidia.card import Card, Instance
 from gpuhealth.simulator.nvidia.smi_card import UUID, blank_card
 from gpuhealth.simulator.nvidia.table import MIB, Answers, Refusal, field, key
 
-_MOST_UNITS, _MOST_LINKS = 1024, 36
-_LONGEST_TEXT = 29  # the buffer for a serial
 # For each reading that is one number: its answer, and how many of NVML's units make one of ours.
 _NUMBERS = {
     "power_watts": ("PowerUsage", 1000),
@@ -29,13 +29,6 @@ _NUMBERS = {
     "pcie_generation": ("CurrPcieLinkGeneration", 1),
     "pcie_max_generation": ("MaxPcieLinkGeneration", 1),
     "pcie_replays": ("PcieReplayCounter", 1),
-}
-_CAUSES = {
-    "power": pynvml.nvmlClocksEventReasonSwPowerCap,
-    "thermal": pynvml.nvmlClocksEventReasonSwThermalSlowdown,
-    "hardware-thermal": pynvml.nvmlClocksThrottleReasonHwThermalSlowdown,
-    "power-brake": pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown,
-    "hardware": pynvml.nvmlClocksThrottleReasonHwSlowdown,
 }
 _BLOCKS = {"dram": pynvml.NVML_MEMORY_LOCATION_DRAM, "sram": pynvml.NVML_MEMORY_LOCATION_SRAM}
 _COMPLETED = pynvml.NVML_GPU_FABRIC_STATE_COMPLETED
@@ -56,11 +49,8 @@ _REFUSALS = {
 
 
 def _identity(seen: Gpu) -> Answers:
-    texts = (
-        ("Name", seen.name, 63),
-        ("Serial", seen.serial, _LONGEST_TEXT),
-        ("VbiosVersion", seen.vbios, 31),
-    )
+    """Each is cut to fit NVML's buffer for it."""
+    texts = (("Name", seen.name, 63), ("Serial", seen.serial, 29), ("VbiosVersion", seen.vbios, 31))
     return {
         name: text.encode("ascii", "replace")[:longest].decode()
         for name, text, longest in texts
@@ -90,11 +80,11 @@ def _sensors(seen: Gpu, version: str) -> Answers:
         answers[places[name][0]] = round(sensor.celsius)
         answers[places[name][1]] = round(sensor.limit_celsius or 0) or table.NOT_SUPPORTED
     if (causes := known(seen.throttled_by)) is not None:
-        answers["ClocksEventReasons"] = sum(_CAUSES[cause] for cause in causes)
+        answers["ClocksEventReasons"] = sum(CAUSE_BITS[cause] for cause in causes)
     counters, times = table.event_counters(version), known(seen.throttle_time)
     for cause, nanoseconds in times.by_cause.items() if times else ():
-        if _CAUSES[cause] in counters:
-            answers[counters[_CAUSES[cause]]] = nanoseconds
+        if CAUSE_BITS[cause] in counters:
+            answers[counters[CAUSE_BITS[cause]]] = nanoseconds
     return answers
 
 
@@ -140,7 +130,7 @@ def _links(seen: Gpu, capability: tuple[int, int]) -> Answers:
         if capability >= (10, 0)
         else range(pynvml.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, pynvml.NVML_FI_DEV_NVLINK_ERROR_DL_CRC + 1)
     )
-    links = [link for link in known(seen.links) or () if 0 <= link.index < _MOST_LINKS]
+    links = [link for link in known(seen.links) or () if 0 <= link.index < table.MOST_LINKS]
     for link in links:
         number, speed = link.index, round((known(link.bytes_per_second) or 0) / 1e6)
         answers |= card.link_answers(number, speed if link.up else None)
@@ -166,7 +156,7 @@ def _instances(seen: Gpu, units: int | None) -> list[Instance]:
         made.append(
             Instance(
                 each.runtime_id if is_uuid else card.made_up_uuid("MIG", seen.pci, place),
-                min(max(count, 1), _MOST_UNITS),
+                min(max(count, 1), MOST_UNITS),
                 (known(each.memory_bytes) or 0) // MIB,
                 instance,
                 sum(other.gpu_instance == instance for other in made),
@@ -180,7 +170,7 @@ def _card(seen: Gpu, sibling: Gpu, version: str, units: int | None) -> Card:
     """What a lost GPU does not say is as its sibling's."""
     counted = None if seen.is_divided else next((known(each.units) for each in seen.partitions), None)
     device_id = (known(seen.device_id) or known(sibling.device_id) or 0) & 0xFFFF
-    made = blank_card(seen.pci, device_id, min(max(units or counted or 0, 0), _MOST_UNITS))
+    made = blank_card(seen.pci, device_id, min(max(units or counted or 0, 0), MOST_UNITS))
     if named := re.fullmatch("sm_([0-9]{1,2})([0-9])", known(seen.architecture) or ""):
         made.capability = made.answers["CudaComputeCapability"] = int(named[1]), int(named[2])
     if uuid := known(seen.uuid):

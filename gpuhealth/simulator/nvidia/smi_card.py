@@ -1,9 +1,8 @@
 """A card from one GPU's block of `nvidia-smi -q`: who it is, its MIG instances and its processes."""
 
-import functools
 import re
 
-from gpuhealth.devices.skus import SkuTable
+from gpuhealth.simulator.node import shipped_skus
 from gpuhealth.simulator.nvidia import card
 from gpuhealth.simulator.nvidia.card import Card, Client, Instance
 from gpuhealth.simulator.nvidia.smi_answers import answers_of
@@ -27,12 +26,11 @@ _CAPABILITIES = {
 # The simulated runtime needs these even for a GPU of no known model. NVML does not report them.
 _ANY_CAPABILITY, _ANY_UNITS = (8, 0), 64
 _UNKNOWN_BYTES = 2**64 - 1
-_shipped_skus = functools.cache(SkuTable)
 
 
 def blank_card(address: str, device_id: int, units: int | None) -> Card:
     """All that follows from the device id."""
-    sku = _shipped_skus().by_id("nvidia", device_id)
+    sku = shipped_skus().by_id("nvidia", device_id)
     units = units or (sku.hardware.units if sku else None)
     capability = _CAPABILITIES.get(device_id >> 8)
     uuid = card.made_up_uuid("GPU", address)

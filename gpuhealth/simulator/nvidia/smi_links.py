@@ -9,9 +9,8 @@ from gpuhealth.simulator.nvidia.smi_card import UUID
 from gpuhealth.simulator.nvidia.smi_tree import CaptureError
 from gpuhealth.simulator.nvidia.table import Answers
 
-LINK_LINE = re.compile(r"^[ \t]*Link ([0-9]{1,3}): *(<inactive>|.*GB/s)[ \t]*$", re.MULTILINE)
+_LINK_LINE = re.compile(r"^[ \t]*Link ([0-9]{1,3}): *(<inactive>|.*GB/s)[ \t]*$")
 _GPU_LINE = re.compile(rf"GPU [0-9]+: ([ -~]{{1,63}}) \(UUID: ({UUID})\)")
-_MOST_LINKS = 36
 
 
 @dataclass
@@ -33,9 +32,9 @@ def parse(text: str) -> dict[str, LinkStatus]:
     for number, line in enumerate(text.split("\n"), 1):
         if header := _GPU_LINE.fullmatch(line.strip()):
             current = gpus.setdefault(header[2], LinkStatus(header[1]))
-        elif current and (link := LINK_LINE.match(line)):
+        elif current and (link := _LINK_LINE.match(line)):
             speed = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]{1,6})?) *GB/s", link[2])
-            if int(link[1]) >= _MOST_LINKS or not (speed or link[2] == "<inactive>"):
+            if int(link[1]) >= table.MOST_LINKS or not (speed or link[2] == "<inactive>"):
                 raise CaptureError(f"has a link at line {number} that is not like 'Link 0: 26.562 GB/s'")
             current.speeds.setdefault(int(link[1]), int(Decimal(speed[1]) * 1000) if speed else None)
     most = max((list(status.speeds) for status in gpus.values()), key=len, default=[])

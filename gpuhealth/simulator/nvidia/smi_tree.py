@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 
 ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
-TEXT_HEADER = re.compile(rf"^[ \t]*GPU +({ADDRESS})[ \t]*$", re.MULTILINE)
-XML_START = re.compile(r"<nvidia_smi_log[\s>]")
+_TEXT_HEADER = re.compile(rf"^[ \t]*GPU +({ADDRESS})[ \t]*$", re.MULTILINE)
+_XML_START = re.compile(r"<nvidia_smi_log[\s>]")
 _XML_END = re.compile(r"</nvidia_smi_log\s*>")
 
 
@@ -45,7 +45,7 @@ def _name(written: str) -> str:
 
 def parse(text: str) -> list[Node]:
     """One node for each GPU block, with its PCI address as its value."""
-    return _parse_xml(text) if XML_START.search(text) else _parse_text(text)
+    return _parse_xml(text) if _XML_START.search(text) else _parse_text(text)
 
 
 def _parse_text(text: str) -> list[Node]:
@@ -56,7 +56,7 @@ def _parse_text(text: str) -> list[Node]:
         if not line.strip():
             continue
         indent = len(line) - len(line.lstrip())
-        if header := TEXT_HEADER.match(line):
+        if header := _TEXT_HEADER.match(line):
             gpus.append(Node("gpu", header[1], number))
             open_nodes, interruption = [(indent, gpus[-1])], None
         elif open_nodes and indent > open_nodes[0][0]:
@@ -79,7 +79,7 @@ def _parse_text(text: str) -> list[Node]:
 def _parse_xml(text: str) -> list[Node]:
     gpus = []
     position, lines_before = 0, 0
-    while start := XML_START.search(text, position):
+    while start := _XML_START.search(text, position):
         end = _XML_END.search(text, start.start())
         if not end:
             raise CaptureError("is cut short: </nvidia_smi_log> is missing")

@@ -5,23 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuhealth.devices.host import kmsg
-from gpuhealth.devices.host.rdma import ERROR_COUNTERS, Port
+from gpuhealth.devices.host.rdma import Port
 from gpuhealth.devices.location import DMI_FILES
 from gpuhealth.reports.bundle import log_excerpt
 from gpuhealth.reports.bundle.reading import Bundle
-from gpuhealth.simulator.amd.files import Entry
+from gpuhealth.simulator.entries import Entry
 from gpuhealth.simulator.faults import Fault
 from gpuhealth.simulator.host import Host
 from gpuhealth.simulator.host_faults import HostFaults
+from gpuhealth.simulator.host_ports import error_counts
 from gpuhealth.simulator.host_system import system_files
 from gpuhealth.simulator.kernel_log import KernelLog
 from gpuhealth.simulator.node import Backend
 
-_COUNTERS = {
-    "symbol": "symbol_error",
-    "integrity": "local_link_integrity_errors",
-    "discards": "port_xmit_discards",
-}
 _WORD_BYTES = 4
 
 
@@ -29,10 +25,7 @@ def _port_files(port: Port, rank: int, faults: HostFaults) -> dict[str, Entry]:
     """A fault's `port` is its rank among the compute ports."""
     struck = faults.has("port-down", port=rank)
     gigabits = faults.value("port-slow", "rate", (port.bytes_per_second or 0) * 8 / 1e9, port=rank)
-    counts = {name: port.errors.get(name, 0) for name in ERROR_COUNTERS}
-    counts["link_downed"] += faults.total("port-flap", port=rank)
-    for kind, name in _COUNTERS.items():
-        counts[name] += faults.total("port-errors", port=rank, kind=kind)
+    counts = error_counts(port.errors, rank, faults)
     counts["port_xmit_data"] = port.traffic.get("sent", 0) // _WORD_BYTES
     counts["port_rcv_data"] = port.traffic.get("received", 0) // _WORD_BYTES or 1  # it has been up
     own = {

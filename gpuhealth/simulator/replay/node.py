@@ -90,8 +90,7 @@ def from_bundle(path: Path, shape: Shape) -> Replay:
         raise UsageError(
             "A bundle brings its own GPUs, partitions and metrics table. Use a model for others."
         )
-    if shape.units is not None and not 1 <= shape.units <= 1024:
-        raise UsageError(f"A GPU can have 1 to 1024 units, not {shape.units}.")
+    shape.check_units()
     try:
         return Replay(bundle, backend_of(bundle, shape.units))
     except ValueError as error:

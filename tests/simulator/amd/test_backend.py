@@ -83,12 +83,11 @@ def test_a_fault_that_is_undone_leaves_no_trace(tmp_path, presence, driver):
 @pytest.mark.parametrize(
     ("model", "shape", "message"),
     [
-        ("mi300", Shape(), "Did you mean 'mi300x'"),
         ("mi300x", Shape(gpus=0), "1 to 16 GPUs"),
         ("mi300x", Shape(gpus=17), "1 to 16 GPUs"),
         ("mi300x", Shape(partitions=3), "1, 2, 4 or 8"),
         ("mi250x", Shape(partitions=2), "cannot be partitioned"),
-        ("mi300x", Shape(partitions=8, units=4), "8 to 1024 compute units"),
+        ("mi300x", Shape(partitions=8, units=4), "8 to 1024 units"),
         ("mi300x", Shape(metrics_version="1.3"), "Choose from: 1.4"),
     ],
 )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gpuhealth.core.errors import UsageError
 from gpuhealth.simulator import tree
 from gpuhealth.simulator.amd import capture, from_capture, from_model, is_capture
+from gpuhealth.simulator.launcher import backend_for
 from gpuhealth.simulator.node import Shape
 
 GPU = {
@@ -54,6 +55,8 @@ def test_a_topology_comes_back_as_the_node_it_was_taken_from(tmp_path):
 def test_other_things_are_not_captures(tmp_path):
     (tmp_path / "smi.xml").write_text("<nvidia_smi_log/>")
     assert not any(is_capture(x) for x in (tmp_path, tmp_path / "smi.xml", tmp_path / "missing.tar.gz"))
+    with pytest.raises(UsageError, match="neither an unpacked bundle nor a KFD topology"):
+        backend_for(str(tmp_path), Shape())
 
 
 def test_a_topology_saved_on_windows(tmp_path):

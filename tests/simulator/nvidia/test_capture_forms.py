@@ -129,9 +129,7 @@ def test_an_older_gpu(rig, saved):
 )
 def test_every_form_gives_the_same_node(saved, content, change):
     expected = cards(saved(TEXT))
-    path = saved(change(content))
-    assert nvidia.is_capture(path)
-    assert cards(path) == expected
+    assert cards(saved(change(content))) == expected
 
 
 def test_sections_queried_one_by_one(rig, saved):
@@ -195,8 +193,7 @@ def test_a_capture_keeps_its_own_shape(saved, shape):
         nvidia.from_capture(saved(TEXT), shape)
 
 
-def test_files_that_are_no_capture(saved, tmp_path, monkeypatch):
-    assert not any(map(nvidia.is_capture, (tmp_path, tmp_path / "missing", saved("gpu_id 1234\n"))))
+def test_a_file_that_is_too_large(saved, monkeypatch):
     monkeypatch.setattr(capture, "LIMIT_BYTES", 100)
     with pytest.raises(UsageError, match="larger than the limit"):
         cards(saved(TEXT))

@@ -180,11 +180,11 @@ def test_the_largest_node_with_small_gpus(rig):
 @pytest.mark.parametrize(
     ("name", "shape", "cause"),
     [
-        ("h10", Shape(), "Did you mean 'h100'"),
         ("h100", Shape(gpus=0), "1 to 16"),
         ("h100", Shape(gpus=17), "1 to 16"),
-        ("h100", Shape(partitions=8), "at most 7"),
-        ("h100", Shape(partitions=4, units=3), "at least 4"),
+        ("h100", Shape(partitions=8), "1 to 7 instances"),
+        ("h100", Shape(partitions=4, units=3), "4 to 1024 units"),
+        ("h100", Shape(units=10**9), "1 to 1024 units"),
         ("h100", Shape(metrics_version="1.6"), "Only AMD"),
     ],
 )

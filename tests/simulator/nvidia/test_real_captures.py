@@ -6,7 +6,6 @@ import pytest
 
 from gpuhealth.core.readings import known
 from gpuhealth.devices.model import ErrorCounts, Temperature
-from gpuhealth.simulator import nvidia
 from tests.devices.nvidia.rig import absent
 from tests.support.shared import capture
 
@@ -53,7 +52,6 @@ def test_readings_match_the_text(rig, name):
     count, model, version = QUERIES[name]
     snapshot = replay(rig, name)
     path = capture(f"nvidia/{name}")
-    assert nvidia.is_capture(path)
     assert snapshot.drivers[0].version == version
     assert [(gpu.presence, gpu.model) for gpu in snapshot.gpus] == [("ok", model)] * count
     for pattern, reading in FIGURES:
