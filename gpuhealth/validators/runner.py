@@ -21,6 +21,7 @@ from gpuhealth.validators.catalogue import finding
 from gpuhealth.validators.plan import Plan, Test
 from gpuhealth.validators.recorder import Recorder
 from gpuhealth.validators.results import Judgement, Report, TestResult
+from gpuhealth.validators.session import takes_rocm_from_image
 from gpuhealth.validators.watch import Stopped, Watch, stoppable
 
 # The running test, the share of the whole that is done, and the seconds left.
@@ -110,7 +111,7 @@ class _Run:
         watch.sample()
 
     def _for_workers(self, config: Config) -> Config | None:
-        if config.compute.image is None or not any(gpu.vendor == "amd" for gpu in self.gpus):
+        if not takes_rocm_from_image(config, self.gpus):
             return config
         from gpuhealth.containers import toolkit
 

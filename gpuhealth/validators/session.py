@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gpuhealth.core.config import Config
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.readings import known
 from gpuhealth.devices.model import Gpu
@@ -13,6 +14,10 @@ from gpuhealth.validators.parameters import Parameters
 
 if TYPE_CHECKING:
     from gpuhealth.compute.device import Device
+
+
+def takes_rocm_from_image(config: Config, gpus: Sequence[Gpu]) -> bool:
+    return config.compute.image is not None and any(gpu.vendor == "amd" for gpu in gpus)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +47,14 @@ class Subject:
 
     def first_unit(self, own_units: int) -> int:
         """The rank, among the GPU's units, of this partition's first."""
-        return sum(known(each.units) or own_units for each in self.gpu.partitions[: self.position])
+        partitions = self.gpu.partitions
+        own = partitions[self.position]
+        # A job's cgroup may hide some of those before it. But for MIG's instances, all are of one size.
+        hidden = own.index - self.position if own.instance is None else 0
+        return hidden * own_units + sum(known(x.units) or own_units for x in partitions[: self.position])
 
     def finding(self, id: str, seen: str, /, place: str = "", **more: Any) -> Finding:
-        if len(self.gpu.partitions) > 1:
+        if not self.is_whole:
             more["partition"] = index = self.gpu.partitions[self.position].index
             place = ", ".join(filter(None, [f"partition {index}", place]))
         return catalogue.finding(id, self.gpu, seen, place=place, **more)

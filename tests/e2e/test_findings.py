@@ -36,6 +36,14 @@ def in_one_boot(model, faults, *commands, env=None, wrapper=()):
     return [Run(*each) for each in run(*arguments, input="\n".join(commands), env=env).json]
 
 
+def test_status_names_a_record_only_once_there_is_one(state):
+    commands = (f"{GPUHEALTH} {each} --json" for each in ("status", "diag", "status"))
+    runs = in_one_boot("h100", "link-down:gpu=1", *commands, env=state)
+    before, stored, after = (each.finding("link.down") for each in runs)
+    assert (before["record"], len(stored["record"]), after["record"]) == ("", 8, stored["record"])
+    assert after["summary"] == "GPU 1: 17 of 18 links are up (link 0 is down)."
+
+
 def test_a_failed_diag_stays_failed_until_it_is_cleared(state):
     first = diag(
         "mi300x", "sdc:gpu=1,unit=17,rate=1 slow:gpu=2,factor=0.5", "-r sdc,memory_bandwidth", env=state

@@ -5,7 +5,9 @@ from gpuhealth.compute.chain import Planted
 from gpuhealth.compute.errors import CheckerError
 from gpuhealth.compute.layout import OPERATIONS
 from gpuhealth.compute.records import CHAIN_RECORD
+from gpuhealth.devices.model import Gpu, Partition
 from gpuhealth.validators.sdc.vote import Dissent, count_votes
+from gpuhealth.validators.session import Subject
 
 PLANTED = Planted(wave=0, operation=OPERATIONS[0], bit=3)
 
@@ -54,3 +56,11 @@ def test_an_even_split_has_no_majority_and_blames_no_side():
     waves["digests"][10:, 5] = 7
     tally = count_votes(waves, OPERATIONS, PLANTED)
     assert (OPERATIONS[5] in tally.majority, tally.dissents) == (False, [])
+
+
+def test_a_units_rank_counts_the_partitions_that_a_job_cannot_see():
+    subject = Subject(
+        Gpu("0000:05:00.0", "amd", partition_mode="CPX", partitions=(Partition(3, "0", 38),)), 0
+    )
+    found = subject.finding("sdc.unit-mismatch", "wrong", seed=1)
+    assert (subject.first_unit(38), found.evidence["partition"]) == (114, 3)

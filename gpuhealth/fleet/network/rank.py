@@ -25,7 +25,7 @@ from gpuhealth.validators import failures, locks, occupancy
 from gpuhealth.validators.crew import environment_for
 from gpuhealth.validators.exercises.allreduce import Ranks, bus_gbps
 from gpuhealth.validators.parameters import Parameters
-from gpuhealth.validators.session import Session, Subject
+from gpuhealth.validators.session import Session, Subject, takes_rocm_from_image
 from gpuhealth.validators.worker import PROCESS_NAME, open_devices
 
 _ROUNDS = 12  # a count and not a time, since both ends must stop together
@@ -99,7 +99,7 @@ def _fit_gpus(config: Config) -> list[Gpu]:
 
 
 def _with_toolkit(config: Config, gpus: Sequence[Gpu]) -> Config:
-    if config.compute.image is None or gpus[0].vendor != "amd":
+    if not takes_rocm_from_image(config, gpus):
         return config
     from gpuhealth.containers import toolkit
 

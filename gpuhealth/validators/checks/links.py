@@ -29,7 +29,8 @@ def _check_state(gpu: Gpu, view: View) -> Iterator[Finding]:
     if up == expected or (not up and known(gpu.partition_mode) == "MIG"):  # MIG turns the links off
         return
     if up or any(_up(other) for other in siblings):
-        which = f" (link {', '.join(map(str, down))})" if down and up else ""
+        named = f"link {down[0]} is" if len(down) == 1 else f"links {', '.join(map(str, down))} are"
+        which = f" ({named} down)" if down and up else ""
         yield finding(
             "link.down", gpu, f"{up} of {expected} links are up{which}", up=up, expected=expected, down=down
         )
