@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 60
+
 
 class UsageError(Exception):
     """A bad flag, parameter, file or configuration. Exit status 64."""
@@ -13,7 +15,11 @@ class CannotRunError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence naming the valid choice nearest to `word`, or all of them when none is near."""
+    """A sentence naming the valid choice nearest to `word`, or the choices when none is near."""
     valid = sorted(choices)
     nearest = difflib.get_close_matches(word.lower(), valid, n=1, cutoff=0.5)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(valid)}."
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    if len(valid) > _MOST_LISTED:
+        return f"There are {len(valid):,} to choose from, such as '{valid[0]}'."
+    return f"Choose from: {', '.join(valid)}."

@@ -1,7 +1,6 @@
 """The simulated kernel's log and boot id."""
 
 import re
-import sys
 import time
 import uuid
 from collections.abc import Iterable, Sequence
@@ -10,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuhealth.core.config import Config
-from gpuhealth.core.errors import UsageError, suggest
-from gpuhealth.core.text import printable
+from gpuhealth.core.errors import suggest
 from gpuhealth.devices.host.kmsg import escape
 from gpuhealth.simulator import tree
 from gpuhealth.simulator.faults import Fault
@@ -54,7 +52,7 @@ class KernelLog:
     def __init__(self, root: Path, backend: Backend) -> None:
         self._root = root
         self._backend = backend
-        self._shown: set[str] | None = None
+        self._shown: set[str] = set()
         self._boot()
 
     def _boot(self) -> None:
@@ -66,20 +64,12 @@ class KernelLog:
 
     def show(self, faults: Sequence[Fault]) -> None:
         """Logs each fault once, when it appears. A reboot that comes with others comes first."""
-        is_start, shown = self._shown is None, self._shown or set()
-        new = {each.text: each for each in faults if each.text not in shown}.values()
+        new = {each.text: each for each in faults if each.text not in self._shown}.values()
         self._shown = {each.text for each in faults}
         if any(each.kind == "reboot" for each in new):
             self._boot()
         for fault in (each for each in new if each.kind in _LOGGED_KINDS):
-            try:
-                check(fault)
-            except UsageError as error:
-                if is_start:
-                    raise
-                print(f"gpuhealth simulate: {printable(str(error))}", file=sys.stderr, flush=True)
-            else:
-                self._log(fault)
+            self._log(fault)
 
     def _log(self, fault: Fault) -> None:
         rule, count = _rule_of(fault), fault.values["count"]

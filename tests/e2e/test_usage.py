@@ -35,6 +35,8 @@ from tests.support.command import GPUHEALTH, diag, on_node, run
         ("simulate h100 -- no-such-program", "Cannot run no-such-program"),
         ("simulate h100 --gpus 0 -- true", "1 to 16 GPUs"),
         ("simulate h100 --fault stuk-bit:gpu=1 -- true", "Did you mean 'stuck-bit'?"),
+        ("simulate h100 --fault kernel-log:rule=aer.fatl -- true", "Did you mean 'aer.fatal'?"),
+        ("explain foo", "to choose from, such as"),
         ("simulate h100 --fault hang -- true", "say which GPU"),
         ("simulate h100 --fault hang:gpu=8 -- true", "below 8"),
         ("simulate h100 --fault sdc:gpu=1,unit=132 -- true", "below 132"),

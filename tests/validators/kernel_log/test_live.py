@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuhealth.core.errors import UsageError
 from gpuhealth.devices.host import kmsg
 from gpuhealth.simulator import faults, tree
 from gpuhealth.simulator.kernel_log import KernelLog
@@ -243,7 +242,7 @@ def test_any_bytes_are_a_record_or_nothing(start, rest):
     assert record is None or (start != b" " and isinstance(record.message, str))
 
 
-def test_the_simulator_logs_each_fault_once_and_reboots(tmp_path, monkeypatch, rules, capsys):
+def test_the_simulator_logs_each_fault_once_and_reboots(tmp_path, monkeypatch, rules):
     monkeypatch.setenv("GPUHEALTH_ROOT", str(tmp_path))
     backend = SimpleNamespace(gpus=[SimpleNamespace(pci=f"0001:{bus}:00.0") for bus in ("1a", "2a")])
     log, live = KernelLog(tmp_path, backend), Live(rules, None)
@@ -259,8 +258,4 @@ def test_the_simulator_logs_each_fault_once_and_reboots(tmp_path, monkeypatch, r
     assert shown("kernel-log:gpu=0", "xid:gpu=0,code=999", "reboot") == [("xid.999", "0001:1a:00.0", 1)]
     assert live.memory["boot"] != boot
     assert shown("kernel-log:rule=log.gap") == [("log.gap", None, 1)]
-    assert shown("kernel-log:rule=aer.fatl") == []
-    assert "Did you mean 'aer.fatal'?" in capsys.readouterr().err
     live.close()
-    with pytest.raises(UsageError, match="there is no rule"):
-        KernelLog(tmp_path, backend).show([faults.parse("kernel-log:rule=aer.fatl")])

@@ -11,16 +11,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Any
 
+from gpuhealth.core.text import BYTE_ORDER_MARKS
+
 CHUNK_BYTES = 2**17  # small enough to stay in the cache through every search of it
 LINE_LIMIT_BYTES = 2**20
 _SAMPLE_BYTES = 4096
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Offset, signature, and what it is.
 _FOREIGN = (
     (0, b"\x28\xb5\x2f\xfd", "compressed with zstd: pipe it through `zstdcat`"),
@@ -61,7 +57,7 @@ def _unpacked(file: IO[bytes]) -> io.BufferedIOBase:
 
 
 def _wide_encoding(sample: bytes) -> str | None:
-    for mark, name in _MARKS:
+    for mark, name in BYTE_ORDER_MARKS:
         if sample.startswith(mark):
             return name
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
