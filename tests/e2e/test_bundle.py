@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.command import GPUHEALTH, Run, on_node, run
 
-FORMAT_1 = Path(__file__).parents[1] / "simulator/data/bundle-format-1.tar.gz"
+FORMAT_1 = Path(__file__).parents[1] / "reports/formats/bundle-1.tar.gz"
 RUNNING_TOTALS = ("energy_joules", "throttle_time")
 
 

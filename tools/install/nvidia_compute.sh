@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Installs NVIDIA's headers, cuBLAS and NCCL into the directory given, laid out as pip would leave them.
+# Installs NVIDIA's headers, NVML's too, cuBLAS and NCCL into the directory given, laid out as pip would leave them.
 set -euo pipefail
 
 tools=${1:?usage: nvidia_compute.sh DIRECTORY}
 unpack=$(dirname "$0")/../unpack_wheel.sh
+
+bash "$unpack" "$tools/nvml" nvidia-nvml-dev==13.5.79 '*/include/nvml.h'
 
 bash "$unpack" "$tools/cuda-12.0" nvidia-cuda-runtime-cu12==12.0.146 '*/include/cuda.h'
 

@@ -48,7 +48,7 @@ STRUCTURES = {
 
 @pytest.fixture
 def header():
-    path = REPOSITORY / ".tools/nvml/include/nvml.h"
+    path = REPOSITORY / ".tools/nvml/nvidia/cu13/include/nvml.h"
     assert path.exists(), "NVIDIA's nvml.h is not installed: run `make tools`"
     return path
 

@@ -22,7 +22,7 @@ from gpuhealth.store import encoding
 from gpuhealth.validators.kernel_log.judge import Judge
 from gpuhealth.validators.kernel_log.ruleset import Rules
 
-FORMAT_1 = Path(__file__).with_name("data") / "bundle-format-1.tar.gz"
+FORMAT_1 = Path(__file__).with_name("formats") / "bundle-1.tar.gz"
 PACKED = FORMAT_1.read_bytes()
 MEMBERS = unpacking.read_members(FORMAT_1)
 DOCUMENTS = {name: json.loads(data) for name, data in MEMBERS.items() if name.endswith(".json")}
