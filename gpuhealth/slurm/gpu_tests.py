@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError
-from gpuhealth.slurm import commands, notes
+from gpuhealth.slurm import commands, notes, packaged
 from gpuhealth.slurm.assessment import Assessment
 from gpuhealth.slurm.steward import Steward
 from gpuhealth.store import allocations
@@ -36,7 +36,8 @@ class Watch:
         self._jobs = _running_jobs()
 
     def job_has_come(self) -> bool:
-        return bool(_running_jobs() - self._jobs)
+        """Or may have: no prolog tells of one while the package is being upgraded."""
+        return packaged.hooks_are_off() or bool(_running_jobs() - self._jobs)
 
     def forget_all_but(self, running: Collection[str]) -> None:
         """An epilog that never ran has left its job on our books."""

@@ -12,3 +12,7 @@ READY = HOME / "ready"
 LIBRARY = HOME / "slurm/spank_gpuhealth.so"
 # The one program to which the AppArmor profile grants user namespaces.
 LAUNCHER = HOME / "libexec/container-runtime"
+
+
+def hooks_are_off() -> bool:
+    return IS_RUNNING and not READY.exists()

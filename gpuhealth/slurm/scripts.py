@@ -25,7 +25,7 @@ _AFTER_A_TEST_SECONDS = 20
 _SCRIPT = """\
 #!/bin/sh
 {mark}
-{guard}limit={limit}
+limit={limit}
 {variables}
 [ -n "${{SLURM_CONF:-}}" ] || export SLURM_CONF={conf}
 export GPUHEALTH_HOOK="${{GPUHEALTH_RUN_DIR:-/run/gpuhealth}}/slurm"
@@ -35,7 +35,7 @@ umask 022
 cd / || exit 0
 exec < /dev/null > /dev/null 2>&1
 
-{timeout} -k 2 $limit /bin/sh -c '
+{timeout} -k 2 $limit /bin/sh -c '{guard}
     [ -d "$GPUHEALTH_HOOK/jobs" ] || mkdir -p "$GPUHEALTH_HOOK/jobs"
     true >> "$GPUHEALTH_HOOK/hooks.log" && exec >> "$GPUHEALTH_HOOK/hooks.log" 2>&1
     exec "$@"' {hook} {command}
@@ -47,17 +47,23 @@ case $status in
     126 | 127) problem="could not start its interpreter" ;;
     *) problem="ended with status $status" ;;
 esac
-{timeout} -k 1 2 /bin/sh -c '
+{timeout} -k 1 2 /bin/sh -c '{end_job}
     mkdir -p "$GPUHEALTH_HOOK/problems"
     echo "$1 See $GPUHEALTH_HOOK/hooks.log." > "$GPUHEALTH_HOOK/problems/$0"
     echo "$(date +%Y-%m-%dT%H:%M:%S%z) $1" >> "$GPUHEALTH_HOOK/hooks.log"
     logger -t gpuhealth -p daemon.err -- "$1"' {hook} "The {hook} $problem, so the node's health is unknown."
 exit 0
 """
-_GUARD = f"""\
-# The package is being upgraded, or has been removed.
-[ -e {packaged.READY} ] || exit 0
-"""
+_GUARD = """
+    # The package is being upgraded, or has been removed.
+    if [ ! -e {ready} ]; then{end_job}
+        exit 0
+    fi"""
+# For an epilog whose Python has not run. An open record would hold the job's GPUs until the next boot.
+_END_JOB = """
+    job="$GPUHEALTH_HOOK/jobs/$SLURM_JOB_ID"
+    grep -qs "^ended " "$job"
+    [ $? -ne 1 ] || date +"ended %s.%3N" >> "$job\""""
 _REFUSAL = f"""\
 # Slurm drains the node on any status but 0, so only a drain that was made, with its receipt, gives one.
 [ $status -eq {DRAINED} ] && rm "$GPUHEALTH_RECEIPT" && exit {DRAINED}
@@ -99,9 +105,12 @@ def script(
         if hook == "prolog"
         else [*commands.GPUHEALTH, "slurm", hook]
     )
+    end_job = _END_JOB * (hook == "epilog")
+    guard = _GUARD.format(ready=packaged.READY, end_job=end_job.replace("\n", "\n    "))
     return _SCRIPT.format(
         mark=MARK,
-        guard=_GUARD * packaged.IS_RUNNING,
+        guard=guard * packaged.IS_RUNNING,
+        end_job=end_job,
         limit=limit or time_limit(hook, config),
         variables="\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
         conf=shlex.quote(os.path.abspath(site.conf)) if site.conf else "",

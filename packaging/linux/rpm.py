@@ -40,7 +40,8 @@ _MARKS = {"etc": "%config(noreplace) ", "usr/share/doc": "%doc ", "usr/share/lic
 def _relations(package: Package) -> Iterator[str]:
     yield f"Requires: glibc >= {package.glibc}"
     if not package.slurm:
-        yield "Requires: libgcc_s.so.1()(64bit), libstdc++.so.6()(64bit), libz.so.1()(64bit), coreutils"
+        yield "Requires: libgcc_s.so.1()(64bit), libstdc++.so.6()(64bit), libz.so.1()(64bit)"
+        yield "Requires: coreutils, grep"
         yield "Requires(pre,preun,postun,posttrans): coreutils"
         return
     yield f"Requires: gpuhealth = {package.full_version}"

@@ -1,4 +1,4 @@
-"""The prolog's quick path admits a job only when it is sure."""
+"""The hooks with no Slurm: the prolog's quick path, which admits only when it is sure, and the epilog."""
 
 import os
 import signal
@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuhealth.core.config import Config
 from gpuhealth.core.slurm_settings import PrologTest, Slurm
 from gpuhealth.simulator import tree
-from gpuhealth.slurm import bulletin, epilog, notes, quick
+from gpuhealth.slurm import bulletin, commands, epilog, gpu_tests, notes, packaged, quick, scripts
 from gpuhealth.slurm.assessment import describe
+from gpuhealth.slurm.site import Site
 from gpuhealth.store import allocations
 
 GPUS = [{"pci": "0000:11:00.0", "partitions": 1}, {"pci": "0000:22:00.0", "partitions": 1}]
@@ -135,3 +137,28 @@ def test_memory_is_left_over_only_on_the_jobs_own_gpu_with_nobody_on_it(own, nei
     assert [each.id for each in epilog._leftovers("7", [gpu["pci"]] * own, [gpu])] == [
         "slurm.leftover-memory"
     ] * expected
+
+
+@pytest.mark.parametrize("is_upgrading", [True, False])
+def test_an_epilog_without_its_python_still_ends_the_job(root, monkeypatch, is_upgrading):
+    monkeypatch.setattr(packaged, "IS_RUNNING", is_upgrading)
+    monkeypatch.setattr(packaged, "READY", root / "ready")
+    monkeypatch.setattr(commands, "GPUHEALTH", ["/bin/false"])
+    text = scripts.script("epilog", Config(), {}, Site("", "gpu07", ""))
+    assert admits() and admits(SLURM_JOB_ID="8")
+    allocations.add("8", ended=5)
+    for job in ("7", "8", "9", ""):
+        subprocess.run(["sh", "-c", text], env={**os.environ, "SLURM_JOB_ID": job}, check=True)
+    ends = {each.job: each.ended for each in allocations.read_all()}
+    assert ends == {"7": pytest.approx(time.time(), abs=60), "8": 5}
+    assert bool(notes.problems()) != is_upgrading
+
+
+def test_a_test_between_jobs_makes_way_for_an_upgrade(root, monkeypatch):
+    monkeypatch.setattr(packaged, "IS_RUNNING", True)
+    monkeypatch.setattr(packaged, "READY", root / "ready")
+    packaged.READY.touch()
+    watch = gpu_tests.Watch()
+    assert not watch.job_has_come()
+    packaged.READY.unlink()
+    assert watch.job_has_come()
