@@ -9,6 +9,7 @@ import yaml
 
 from gpuhealth import __version__
 from gpuhealth.agent import settings
+from gpuhealth.core import config
 from tests.kubernetes.control_plane import CHART, TOOLS, helm
 from tests.support.shared import REPOSITORY
 
@@ -45,6 +46,17 @@ def test_the_packed_chart_carries_the_alerts_and_dashboards(tmp_path):
     [agent] = one(objects, "DaemonSet")["spec"]["template"]["spec"]["containers"]
     assert agent["image"] == f"gpuhealth:{__version__}"
     assert set(agent["resources"]["requests"]) == {"cpu", "memory"}
+
+
+def test_root_takes_the_configuration_as_the_kubelet_mounts_it(tmp_path):
+    """Anyone may write in a ConfigMap's top directory, but not in the one that its links lead to."""
+    volume = tmp_path / "volume"
+    (volume / "..2026").mkdir(0o755, parents=True)
+    (volume / "..2026/config.yaml").write_text(one(render(tmp_path), "ConfigMap")["data"]["config.yaml"])
+    (volume / "..data").symlink_to("..2026")
+    (volume / "config.yaml").symlink_to("..data/config.yaml")
+    volume.chmod(0o777)
+    assert config.load(volume / "config.yaml").kubernetes.publish
 
 
 def test_with_nothing_to_publish_it_has_no_rights(tmp_path):
