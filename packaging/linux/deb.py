@@ -40,7 +40,7 @@ def _add_debians_files(package: Package, root: Path, seconds: int) -> None:
         f"{package.name} ({package.full_version}) unstable; urgency=medium\n\n"
         f"  * Build gpuhealth {package.version}.\n\n -- {MAINTAINER}  {formatdate(seconds)}\n"
     )
-    put(root / f"usr/share/doc/{package.name}/changelog.Debian.gz", gzip.compress(log.encode(), mtime=0))
+    put(root / f"usr/share/doc/{package.name}/changelog.Debian.gz", gzip.compress(log.encode(), 9, mtime=0))
     put(
         root / f"usr/share/doc/{package.name}/copyright", _COPYRIGHT.format(year=time.gmtime(seconds).tm_year)
     )

@@ -45,7 +45,7 @@ def _copy_code(home: Path) -> None:
 
 def _copy_documents(root: Path, runtime: Path, seconds: int) -> None:
     for name, text in manual.pages(seconds).items():
-        put(root / f"usr/share/man/man1/{name}.gz", gzip.compress(text.encode(), mtime=0))
+        put(root / f"usr/share/man/man1/{name}.gz", gzip.compress(text.encode(), 9, mtime=0))
     put(root / "usr/share/bash-completion/completions/gpuhealth", manual.bash_completion())
     shutil.copytree(REPOSITORY / "docs", root / "usr/share/doc/gpuhealth/manual")
     # Not under doc, which minimal systems leave out.
