@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from gpuhealth.containers.store import disk
 from gpuhealth.core import config
 from gpuhealth.simulator.tree import write
 from gpuhealth.slurm import plugin, plugstack
-from gpuhealth.slurm.doctor import containers, hook_files, places
+from gpuhealth.slurm.doctor import containers, hook_files
 from gpuhealth.slurm.doctor.facts import Facts
 from gpuhealth.slurm.site import Site
 from tests.slurm.gpu_tree import program
@@ -87,11 +88,11 @@ def test_the_doctor_follows_a_plugin_from_its_install_to_an_upgrade(node, monkey
     node.settings["taskprolog"] = "/etc/slurm/task-prolog"
     assert "TaskProlog" in node.ask(containers.in_plugstack).seen
 
-    write(node.home / "mounts", f"1 1 0:9 / {node.home} rw - nfs4 server:/export rw\n")
-    monkeypatch.setattr(places, "_MOUNT_TABLE", node.home / "mounts")
+    write(node.home / "mounts", f"server:/export {node.home} fuse.sshfs rw 0 0\n")
+    monkeypatch.setattr(disk, "MOUNT_TABLE", str(node.home / "mounts"))
     assert node.ask(containers.store)[:2] == (
         "fail",
-        f"The layer store {node.home}/store is on nfs4, where overlayfs cannot keep layers.",
+        f"The layer store {node.home}/store is on fuse.sshfs, where overlayfs cannot keep layers.",
     )
 
     assert node.ask(containers.memlock).status == "skip"

@@ -27,7 +27,7 @@ def free_bytes(directory: str) -> int:
     return found.f_bavail * found.f_frsize if found.f_blocks else 2**62
 
 
-def file_system(directory: str) -> str:
+def _file_system(directory: str) -> str:
     """Its type, such as ext4. Empty where that is not known."""
     path, nearest, kind = os.path.realpath(directory) + "/", "", ""
     try:
@@ -42,8 +42,13 @@ def file_system(directory: str) -> str:
     return kind
 
 
+def unfit_file_system(directory: str) -> str:
+    """Its type, if that cannot hold layers."""
+    return kind if _REMOTE.fullmatch(kind := _file_system(directory)) else ""
+
+
 def require_local(directory: str) -> None:
-    if _REMOTE.fullmatch(kind := file_system(directory)):
+    if kind := unfit_file_system(directory):
         raise CannotRunError(
             f"The layer store {directory} is on {kind}, which cannot hold overlayfs's whiteouts and "
             "attributes. Set containers.store to a local disk. To share downloads, use containers.cache."

@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 from gpuhealth.containers import settings
+from gpuhealth.containers.store import disk
 from gpuhealth.core.paths import host_path
 from gpuhealth.slurm import packaged, plugin, plugstack
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
-from gpuhealth.slurm.doctor.places import network_mount, weak_spot
+from gpuhealth.slurm.doctor.places import weak_spot
 from gpuhealth.slurm.plugstack import Entry
 from gpuhealth.slurm.release import release_of
 
@@ -99,8 +100,8 @@ def store(facts: Facts) -> Answer:
     if _installed(facts) is None:
         return _UNUSED
     path = Path(os.path.realpath(settings.load(facts.config)["store"]))
-    if mount := network_mount(path):
-        seen = f"The layer store {path} is on {mount.kind}, where overlayfs cannot keep layers."
+    if kind := disk.unfit_file_system(str(path)):
+        seen = f"The layer store {path} is on {kind}, where overlayfs cannot keep layers."
         remedy = "Put containers.store on a local disk. A shared file system serves as containers.cache."
         return Answer("fail" if _loaded(facts) else "warn", seen, remedy)
     return Answer("pass", f"{path} is on a local file system.")
