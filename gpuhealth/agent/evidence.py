@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuhealth.agent.judge import Judge, Verdicts
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.paths import boot_id, is_simulated
 from gpuhealth.devices.model import Snapshot, SourceState
 from gpuhealth.devices.skus import SkuTable
-from gpuhealth.devices.slot import Undead
 from gpuhealth.slurm import notes
 from gpuhealth.store.book import Deed, LastResult
 from gpuhealth.validators.host import HostChecks

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gpuhealth.agent.job import Job
+from gpuhealth.core.child import Undead
 from gpuhealth.devices.errand import Errand
-from gpuhealth.devices.slot import Undead
 from gpuhealth.store import files, job_files
 from gpuhealth.store.job_summary import Run
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from gpuhealth.agent.job import Floor, Job
 from gpuhealth.agent.job_hooks import Hooks
 from gpuhealth.agent.job_keeper import JobKeeper, Stored
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.devices.skus import SkuTable
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.state import NodeState, Use
 from gpuhealth.store import job_files
 from gpuhealth.store.allocations import Allocation

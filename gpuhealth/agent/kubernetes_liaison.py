@@ -3,9 +3,9 @@
 from importlib.util import find_spec
 from typing import Protocol
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Kubernetes
 from gpuhealth.core.errors import UsageError
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.state import NodeState
 
 

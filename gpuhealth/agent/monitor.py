@@ -11,6 +11,7 @@ from functools import cache
 from gpuhealth.agent.evidence import Evidence
 from gpuhealth.agent.jobs import Jobs
 from gpuhealth.agent.users import Users
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.paths import is_simulated
 from gpuhealth.devices.amd.profiler import Profiler
@@ -18,7 +19,6 @@ from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.model import Gpu, Snapshot, SourceState, without_readings
 from gpuhealth.devices.sampler import Sampler
 from gpuhealth.devices.skus import SkuTable
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.state import NodeState
 
 _SEARCH_SECONDS = 30  # between looks for a new GPU on the bus

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Kubernetes
 from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.host import pod_devices, pod_resources
 from gpuhealth.devices.model import Gpu
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.state import NodeState, PodUse
 
 

@@ -5,12 +5,11 @@ import os
 from typing import Any
 
 from gpuhealth.agent.settings import Settings
-from gpuhealth.core.child import Child, Ended, stop
+from gpuhealth.core.child import Child, Ended, Undead, stop
 from gpuhealth.core.paths import boot_id
 from gpuhealth.core.plain import plain
 from gpuhealth.core.readings import known
 from gpuhealth.devices.model import Gpu
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters import api
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.slurm import bulletin, notes, user_warnings

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.readings import known
 from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.host.jobs import Owner, owner_of
 from gpuhealth.devices.model import Gpu, Process
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.state import Use
 
 MOST_USES = 32  # on one GPU; the rest are added up under OTHERS

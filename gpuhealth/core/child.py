@@ -179,6 +179,23 @@ class Child:
             del self._buffer[:end]
 
 
+class Undead:
+    """Killed children that have not ended, and may be stuck in the kernel. None gets a successor."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, tuple[Child, float]] = {}  # and when each was killed
+
+    def keep(self, children: Mapping[str, Child]) -> None:
+        self._children |= {name: (child, time.monotonic()) for name, child in children.items()}
+
+    def names(self) -> list[str]:
+        self._children = {name: each for name, each in self._children.items() if each[0].running}
+        return list(self._children)
+
+    def holds(self, name: str, for_seconds: float = 0) -> bool:
+        return name in self.names() and time.monotonic() - self._children[name][1] >= for_seconds
+
+
 def receive_any(children: Iterable[Child], seconds: float) -> tuple[Child, Any] | None:
     """The first message from any of the children, or None if none comes in time."""
     watched = list(children)

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from gpuhealth.core.child import Channel, Child, Ended, stop
+from gpuhealth.core.child import Channel, Child, Ended, Undead, stop
 from gpuhealth.devices.model import SourceState
-from gpuhealth.devices.slot import Undead
 
 T = TypeVar("T")
 

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gpuhealth.core.child import Channel, Child, receive_any, stop
+from gpuhealth.core.child import Channel, Child, Undead, receive_any, stop
 from gpuhealth.core.config import Config
 from gpuhealth.devices.amd.source import AmdSource
 from gpuhealth.devices.host import pci
 from gpuhealth.devices.model import Driver, Gpu, Snapshot
 from gpuhealth.devices.nvidia.source import NvidiaSource
 from gpuhealth.devices.skus import SkuTable
-from gpuhealth.devices.slot import Slot, Undead
+from gpuhealth.devices.slot import Slot
 from gpuhealth.devices.source import Source
 
 _PASS_THROUGH_DRIVERS = ("vfio-pci", "pci-stub")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from gpuhealth.core.child import Channel, Child, Ended, stop
+from gpuhealth.core.child import Channel, Child, Ended, Undead, stop
 from gpuhealth.core.config import Timeouts
 from gpuhealth.core.readings import Absent, known
 from gpuhealth.devices.model import Gpu, Presence, SourceState, updated, without_readings
@@ -19,23 +19,6 @@ _OURS = ("index", "model", "read_at")  # fields that no source sets
 _STALE = 0.3  # of timeouts.read
 _REPLACE_AFTER = 6  # times timeouts.read: a fresh process may get through where the old one is wedged
 _LONGEST_PAUSE_SECONDS = 60
-
-
-class Undead:
-    """Killed children that have not ended, and may be stuck in the kernel. None gets a successor."""
-
-    def __init__(self) -> None:
-        self._children: dict[str, tuple[Child, float]] = {}  # and when each was killed
-
-    def keep(self, children: Mapping[str, Child]) -> None:
-        self._children |= {name: (child, time.monotonic()) for name, child in children.items()}
-
-    def names(self) -> list[str]:
-        self._children = {name: each for name, each in self._children.items() if each[0].running}
-        return list(self._children)
-
-    def holds(self, name: str, for_seconds: float = 0) -> bool:
-        return name in self.names() and time.monotonic() - self._children[name][1] >= for_seconds
 
 
 def _serve(source: Source, address: str, monitoring: bool, channel: Channel) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Webhook
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.findings import Status
@@ -16,7 +17,6 @@ from gpuhealth.core.plain import plain
 from gpuhealth.core.text import printable, read_text
 from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.model import SourceState
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters import api
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.validators.ledger import Ledger

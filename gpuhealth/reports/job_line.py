@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.text import counted, printable
 from gpuhealth.devices.errand import Errand
-from gpuhealth.devices.slot import Undead
 from gpuhealth.reports import job_figures
 from gpuhealth.reports.wording import duration
 from gpuhealth.store import job_files

@@ -4,11 +4,11 @@ import socket
 import time
 from functools import partial
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import boot_id, is_simulated
 from gpuhealth.devices.errand import Errand
-from gpuhealth.devices.slot import Undead
 from gpuhealth.store import allocations, files, job_files
 from gpuhealth.store.allocations import Allocation
 from gpuhealth.store.job_summary import Device, Run

@@ -1,9 +1,8 @@
 import os
 import time
 
-from gpuhealth.core.child import Child
+from gpuhealth.core.child import Child, Undead
 from gpuhealth.devices.errand import Errand
-from gpuhealth.devices.slot import Undead
 
 
 def test_one_who_waits_can_send_again_though_the_last_child_is_slow_to_leave(monkeypatch):

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuhealth.agent import kubernetes_liaison, settings
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Kubernetes
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.findings import Finding
 from gpuhealth.devices.model import SourceState
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.kubernetes import api_server, delivery, objects, publisher
 from gpuhealth.exporters.kubernetes.api_server import Refusal, Target
 from gpuhealth.exporters.state import NodeState

@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 
 from gpuhealth.agent.jobs import Jobs
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.findings import Finding
 from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.model import Activity, Gpu, Partition, SourceState
 from gpuhealth.devices.skus import SkuTable
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.state import NodeState, Use
 from gpuhealth.reports import job_figures
 from gpuhealth.store import allocations, job_files

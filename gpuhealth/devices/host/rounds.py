@@ -7,10 +7,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpuhealth.core.child import Channel, Child, Ended, receive_any, stop
+from gpuhealth.core.child import Channel, Child, Ended, Undead, receive_any, stop
 from gpuhealth.core.readings import Absent, denied, failed
 from gpuhealth.devices.model import SourceState
-from gpuhealth.devices.slot import Undead
 
 Work = Callable[[], Any]
 

@@ -4,9 +4,9 @@ import random
 import time
 from dataclasses import replace
 
+from gpuhealth.core.child import Undead
 from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.model import SourceState
-from gpuhealth.devices.slot import Undead
 from gpuhealth.exporters.kubernetes import objects
 from gpuhealth.exporters.kubernetes.api_server import Target
 from gpuhealth.exporters.kubernetes.delivery import Outcome, deliver

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from gpuhealth import __version__
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import is_simulated
@@ -18,7 +19,6 @@ from gpuhealth.devices import location
 from gpuhealth.devices.host import machine, pci, rdma
 from gpuhealth.devices.host.rounds import Rounds
 from gpuhealth.devices.model import Gpu
-from gpuhealth.devices.slot import Undead
 from gpuhealth.reports import bundle, json_format, records
 from gpuhealth.reports.bundle import allowed, log_excerpt, summary
 from gpuhealth.reports.bundle.allowed import Document

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.readings import Absent, known
 from gpuhealth.devices.host.rdma import Port
 from gpuhealth.devices.host.rounds import Rounds
 from gpuhealth.devices.host.script import Outcome
 from gpuhealth.devices.model import Snapshot, SourceState
-from gpuhealth.devices.slot import Undead
 from gpuhealth.validators.host import scripts
 from gpuhealth.validators.host.gathering import READS, Gatherer
 from gpuhealth.validators.host.history import History

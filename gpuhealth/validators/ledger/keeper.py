@@ -4,10 +4,10 @@ import os
 import time
 from functools import partial
 
+from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Config
 from gpuhealth.core.findings import Finding
 from gpuhealth.devices.errand import Errand
-from gpuhealth.devices.slot import Undead
 from gpuhealth.store import files
 from gpuhealth.store.book import Book, Change, merge, unchanged
 from gpuhealth.store.files import Damage, Outcome
