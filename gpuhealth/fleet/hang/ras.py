@@ -58,8 +58,6 @@ class Poll:
 class _Status:
     init_state: int = 0
     async_error: int = 0
-    destroy_flag: bool = False
-    finalize_called: bool = False
     unresponsive: bool = True
     considered_dead: bool = False
 
