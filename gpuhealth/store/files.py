@@ -34,6 +34,7 @@ class Outcome:
     book: Book  # the best that is known, also after a problem
     problem: str = ""  # why it could not be read or written
     is_closed: bool = False  # to this user
+    is_copy: bool = False  # this user may only read, so the change was not made
 
 
 def directory() -> Path:
@@ -100,8 +101,10 @@ def read_copy() -> Outcome:
         if book is None and os.path.exists(database_path()):
             raise Damaged("it is missing, until root next uses the store")
     except (Damaged, LaterFormat, OSError) as error:
-        return Outcome(unsaved, _problem(copy_path(), error), isinstance(error, PermissionError))
-    return Outcome(merge(book or Book(), unsaved))
+        return Outcome(
+            unsaved, _problem(copy_path(), error), isinstance(error, PermissionError), is_copy=True
+        )
+    return Outcome(merge(book or Book(), unsaved), is_copy=True)
 
 
 def _problem(path: Path, error: Exception) -> str:

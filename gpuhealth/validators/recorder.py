@@ -9,7 +9,6 @@ from gpuhealth.core.config import Config
 from gpuhealth.core.findings import Clear, Finding
 from gpuhealth.core.paths import boot_id, is_simulated
 from gpuhealth.devices.model import Snapshot
-from gpuhealth.store import files
 from gpuhealth.store.book import LastResult
 from gpuhealth.validators import catalogue, host, kernel_log
 from gpuhealth.validators.ledger import LEVEL_2, SAMPLES, Keeper, Ledger, LogFeed, log_feed
@@ -43,7 +42,6 @@ class Recorder:
             kernel_log.load(config)  # a mistake is refused now, and not after the load tests
         self._plan = plan
         self._keeper = Keeper(self.ledger, config.timeouts.store, writes)
-        self._stores = writes and files.may_write()
         self._on_record: set[str] = set()  # before this run
         self._host: host.HostChecks | None = None
         self._host_judgements: dict[str, Judgement] = {}
@@ -106,7 +104,8 @@ class Recorder:
     def _with_record(self, finding: Finding) -> Finding:
         """A run that only reads must not name a record that nobody else can find."""
         finding = self.ledger.annotated(finding)
-        return finding if self._stores or finding.record in self._on_record else replace(finding, record="")
+        is_findable = self._keeper.stores or finding.record in self._on_record
+        return finding if is_findable else replace(finding, record="")
 
     def weighed(self, test: Test, judgement: Judgement) -> Judgement:
         """After the site's policy and silences. A test that did not run is no pass, whatever they hide."""

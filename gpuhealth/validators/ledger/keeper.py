@@ -46,6 +46,7 @@ class Keeper:
         self.has_answered = False
         self.problem = ""
         self.is_closed = False  # to this user
+        self.stores = writes  # and, as far as is known, may
         self._change: Change = unchanged  # what the errand is to make of the store
         self._is_hung = False
         self._ledger = ledger
@@ -82,6 +83,7 @@ class Keeper:
         self.problem = outcome.problem if outcome else f"{files.directory()}: {self.errand.detail}"
         self.is_closed, self._is_hung = bool(outcome and outcome.is_closed), outcome is None
         if outcome:
+            self.stores = self._writes and not outcome.is_copy
             self._ledger.adopt(outcome.book)
             self.errand.answer = None  # the ledger holds it now
         else:
