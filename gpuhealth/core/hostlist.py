@@ -19,20 +19,20 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=lambda name: (re.sub("[0-9]+", lambda x: x[0].zfill(12), name), name))
 
 
-def _numbers(ranges: str) -> list[str]:
+def _numbers(ranges: str, most: int) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
         match = _RANGE.fullmatch(part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not match or not span:
             raise ValueError(f"'{part[:40]}' is not a number or a rising range")
-        if len(numbers) + len(span) > MOST_HOSTS:
-            raise ValueError(f"it has more than {MOST_HOSTS:,} hosts")
+        if len(numbers) + len(span) > most:
+            raise ValueError(f"it has more than {most:,} hosts")
         numbers += [str(number).zfill(len(match[1])) for number in span]
     return numbers
 
 
-def expand(text: str) -> list[str]:
+def expand(text: str, most: int = MOST_HOSTS) -> list[str]:
     """Commas or white space part the items. Raises ValueError(what is wrong)."""
     if re.search(r"[\[\]]", _ITEM.sub("", text)):
         raise ValueError("its brackets do not match")
@@ -40,9 +40,9 @@ def expand(text: str) -> list[str]:
     for item in _ITEM.findall(text):
         choices: list[list[str]] = []
         for place, part in enumerate(re.split(r"[\[\]]", item)):
-            choices.append(_numbers(part) if place % 2 else [part])
-            if len(names) + math.prod(map(len, choices)) > MOST_HOSTS:
-                raise ValueError(f"it has more than {MOST_HOSTS:,} hosts")
+            choices.append(_numbers(part, most) if place % 2 else [part])
+            if len(names) + math.prod(map(len, choices)) > most:
+                raise ValueError(f"it has more than {most:,} hosts")
         if not _NAME.fullmatch("".join(each[-1] for each in choices)):
             raise ValueError(f"'{item[:40]}' is not a host's name")
         names += map("".join, itertools.product(*choices))

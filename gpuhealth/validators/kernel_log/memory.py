@@ -67,6 +67,9 @@ def recall(memory: Mapping[str, Any] | None, boot: str, rules: Rules) -> tuple[P
         hive = typed(list[tuple[str, str | None, float]], memory["hive"])
     except (LookupError, TypeError, ValueError):
         return Place(boot), judge
+    counts = (x for kept in waiting for x in (kept.count, kept.streak, *(line[3] for line in kept.lines)))
+    if any(each < 0 for each in (place.sequence or 0, *counts)):
+        return Place(boot), judge
     for kept in waiting[: 2 * MOST_WAITING]:
         if (rule := rules.rule(kept.id)) and rule.patience:
             first, last = (Line(*each) for each in kept.lines)

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from gpuhealth.devices.host import kmsg
 from gpuhealth.simulator import faults, tree
 from gpuhealth.simulator.kernel_log import KernelLog
-from gpuhealth.validators.kernel_log import Live, Recovery
+from gpuhealth.validators.kernel_log import Judge, Live, Recovery
 from gpuhealth.validators.kernel_log import live as live_module
+from gpuhealth.validators.kernel_log.memory import Place, recall, remember
 
 PCI = "0000:3b:00.0"
 AMD = f"amdgpu {PCI}: amdgpu: "
@@ -259,3 +260,8 @@ def test_the_simulator_logs_each_fault_once_and_reboots(tmp_path, monkeypatch, r
     assert live.memory["boot"] != boot
     assert shown("kernel-log:rule=log.gap") == [("log.gap", None, 1)]
     live.close()
+
+
+def test_a_negative_place_is_junk(rules):
+    kept = remember(Place("boot", -2, skew=7.0), Judge(rules))
+    assert recall(kept, "boot", rules)[0] == Place("boot")

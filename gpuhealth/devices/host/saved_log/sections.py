@@ -30,7 +30,6 @@ def sections(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
 def hosts_in(names: str, limit: int) -> list[str]:
     """'n[01-02],m' is n01, n02 and m. What is no such list, or is longer than `limit`, stays as written."""
     try:
-        hosts = hostlist.expand(names)
+        return hostlist.expand(names, limit) or [names]
     except ValueError:
         return [names]
-    return hosts if 0 < len(hosts) <= limit else [names]
