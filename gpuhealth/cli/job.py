@@ -19,6 +19,7 @@ from gpuhealth.reports import job, job_figures
 from gpuhealth.reports.fleet import job as whole_job
 from gpuhealth.reports.fleet.survey import Item
 from gpuhealth.reports.json_format import heading
+from gpuhealth.store.job_summary import Run
 from gpuhealth.validators.catalogue import finding
 
 
@@ -29,8 +30,7 @@ def _number(text: str) -> float:
         raise ValueError("a number such as 4.2e14") from None
 
 
-def _of_one_node(job_id: str, agent: str | None) -> jobs.Records:
-    runs = client.job_runs(job_id, agent)
+def _of_one_node(job_id: str, runs: list[Run]) -> jobs.Records:
     return jobs.Records(job_id, {runs[-1].host: runs})
 
 
@@ -41,7 +41,7 @@ def _of_all_nodes(settings: config.Config, job_id: str) -> jobs.Records:
         with contextlib.suppress(CannotRunError):
             own = client.job_runs(job_id, None)
     if (records := jobs.gather(settings, job_id, own)) is None:
-        return _of_one_node(job_id, None)
+        return _of_one_node(job_id, own or client.job_runs(job_id, None))  # which says why there are none
     if not records.runs and not records.missing:
         raise CannotRunError(f"No node has a record of job {job_id}. {records.doubt}".strip())
     return records
@@ -104,7 +104,10 @@ def command(
         raise UsageError("--verify covers all of the job's nodes, so it goes without --agent and --local.")
     settings = config.load(config_path)
     try:
-        records = _of_one_node(job_id, agent) if agent or local else _of_all_nodes(settings, job_id)
+        if agent or local:
+            records = _of_one_node(job_id, client.job_runs(job_id, agent))
+        else:
+            records = _of_all_nodes(settings, job_id)
         if verify:
             return _verify(settings, records, as_json)
         if not records.runs:

@@ -15,7 +15,6 @@ from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Kubernetes
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.findings import Finding
-from gpuhealth.devices.model import SourceState
 from gpuhealth.exporters.kubernetes import api_server, delivery, objects, publisher
 from gpuhealth.exporters.kubernetes.api_server import Refusal, Target
 from gpuhealth.exporters.state import NodeState
@@ -26,7 +25,7 @@ def finding(id="sdc.unit-mismatch", status="fail", blame="hardware", action="rma
 
 
 def node(verdict, *findings, **rest):
-    judged = {"settled": True, "sources": (SourceState("nvml", 0, ""),)}
+    judged = {"settled": True, "sampled": True}
     return NodeState("gpu-1", verdict=verdict, findings=findings, **judged | rest)
 
 
@@ -40,7 +39,7 @@ def node(verdict, *findings, **rest):
         (node("fail", finding(blame="none")), ("Unknown", "NotTheHardware")),
         (node("fail", finding("link.down", action="reset"), finding()), ("True", "SdcUnitMismatch")),
         (node("fail", finding("xid.79"), settled=False), ("True", "Xid79")),
-        (node("unknown", sources=()), ("Unknown", "NotJudged")),
+        (node("unknown", sampled=False), ("Unknown", "NotJudged")),
         (node("unknown", released=True), ("Unknown", "Released")),
     ],
 )

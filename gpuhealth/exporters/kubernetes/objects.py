@@ -72,7 +72,7 @@ def condition(state: NodeState, awaits_driver: bool = False) -> Condition:
         return Condition("True", _reason(faults[0]), _message(state, _causes(faults)))
     if state.released:
         return Condition("Unknown", "Released", _message(state, "The agent has let go of the GPUs."), True)
-    if not (state.settled and state.sources):
+    if not (state.settled and state.sampled):
         return Condition("Unknown", "NotJudged", _message(state, "The agent has no verdict yet."), True)
     own = [each for each in state.findings if each.status == state.verdict and each.blame != "application"]
     if state.verdict == "pass":
