@@ -47,13 +47,13 @@ class _Rejoined(io.RawIOBase):
 
 
 def _unpacked(file: IO[bytes]) -> io.BufferedIOBase:
-    start = file.read(4)
+    start = file.read(10)  # each whole signature, so that a damaged first line does not pass for one
     whole = io.BufferedReader(_Rejoined(start, file))
-    if start.startswith(b"\x1f\x8b"):
+    if start.startswith(b"\x1f\x8b\x08"):
         return gzip.GzipFile(fileobj=whole)
-    if re.match(rb"BZh[1-9]", start):
+    if re.match(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", start):
         return bz2.BZ2File(whole)
-    return lzma.LZMAFile(whole) if start == b"\xfd7zX" else whole
+    return lzma.LZMAFile(whole) if start.startswith(b"\xfd7zXZ\0") else whole
 
 
 def _wide_encoding(sample: bytes) -> str | None:

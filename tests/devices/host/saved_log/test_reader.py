@@ -281,3 +281,8 @@ def test_a_mangled_line_does_not_hide_the_next(form, wrap, at, lost, junk):
     at %= len(data)
     report = review(data[:at] + junk + data[at + lost :] + f"\n[    2.000000] {LOST}\n".encode())
     assert report.verdict == "fail"
+
+
+@pytest.mark.parametrize("junk", [b"\x1f\x8b", b"BZh9", b"\xfd7zX"])
+def test_part_of_a_compressors_signature_does_not_hide_the_log(junk):
+    assert review(junk + f"[    1.000000] {HARMLESS}\n[    2.000000] {LOST}\n".encode()).verdict == "fail"
