@@ -34,10 +34,10 @@ packages: $(VENV)/.has-package $(TOOLS)/stamps/package_runtime ## Build the .deb
 # Four at a time on two cores, since many tests wait for a deadline.
 test: ## Install what is needed and run every test that needs no GPU
 	$(SIDE_BY_SIDE) $(VENV)/.has-dev tools
-	$(IN_VENV) pytest -n 4 --dist worksteal -m "not hardware"
+	$(IN_VENV) pytest -n 4 --dist worksteal -m "not hardware and not platforms"
 
 test-quick: $(VENV)/.has-dev ## Run the tests that are fast and need no vendor software
-	$(IN_VENV) pytest -n 4 --dist worksteal -m "not slow and not vendor and not hardware"
+	$(IN_VENV) pytest -n 4 --dist worksteal -m "not slow and not vendor and not hardware and not platforms"
 
 test-hardware: ## Test on this machine's real GPUs, offline; PYTHON=... picks the interpreter
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(HARDWARE_PYTHON) -u -m pytest --confcutdir tests/hardware -s tests/hardware
