@@ -15,13 +15,13 @@ _NAGIOS: dict[int, Status] = {0: "pass", 1: "warn", 2: "fail"}
 _IDS = {"warn": "script.warning", "fail": "script.failed", "unknown": "script.broken"}
 # From here on: not runnable, not found, a signal, or NHC's own timeout and lock.
 _FIRST_SHELL_STATUS = 126
-# An interpreter that gives up exits with 1 or 2, as a verdict does.
-_CRASH = re.compile(
-    r"^Traceback \(most recent call last\):$|^SyntaxError: |: (?:line )?[0-9]+: [Ss]yntax error"
-    r"|^\S+: can't open file |^\S+: 0: (?:cannot|Can't) open |^Can't (?:locate \S+ in @INC|open perl script)",
-    re.MULTILINE,
-)
 _SUMMARY_LENGTH = 200
+
+
+def _gave_no_verdict(script: SiteScript, outcome: Outcome) -> bool:
+    """A verdict that it has printed and exited with stands, whatever else its interpreter says."""
+    word = "WARNING" if (script.style, outcome.status) == ("nagios", 1) else "CRITICAL|ERROR"
+    return outcome.interpreter_failed and not re.search(rf"^(\S+ )?({word})\b", outcome.output, re.MULTILINE)
 
 
 def status_of(script: SiteScript, outcome: Reading[Outcome]) -> Status:
@@ -29,15 +29,21 @@ def status_of(script: SiteScript, outcome: Reading[Outcome]) -> Status:
         return "unknown" if outcome.kind == "failed" else "skip"
     if outcome.status == 0:
         return "pass"
-    if not 0 < outcome.status < _FIRST_SHELL_STATUS or _CRASH.search(outcome.output):
+    if not 0 < outcome.status < _FIRST_SHELL_STATUS or _gave_no_verdict(script, outcome):
         return "unknown"
     return "fail" if script.style == "nhc" else _NAGIOS.get(outcome.status, "unknown")
 
 
-def headline(script: SiteScript, output: str) -> str:
-    """Its first line, or NHC's first error. In Nagios's format, figures follow a bar."""
-    lines = [line.strip() for line in output.split("\n") if line.strip()] or [""]
-    if script.style == "nhc":
+def _lines(outcome: Outcome) -> list[str]:
+    return [line.rstrip() for line in f"{outcome.output}\n{outcome.errors}".split("\n") if line.strip()]
+
+
+def headline(script: SiteScript, outcome: Outcome) -> str:
+    """Its first line, NHC's first error, or the interpreter's last. Nagios's figures follow a bar."""
+    lines = [line.strip() for line in _lines(outcome)] or [""]
+    if _gave_no_verdict(script, outcome):
+        line = lines[-1]
+    elif script.style == "nhc":
         line = next((each for each in lines if each.startswith("ERROR")), lines[0])
     else:
         line = lines[0].partition("|")[0].rstrip()
@@ -49,7 +55,7 @@ def _finding(script: SiteScript, outcome: Reading[Outcome], status: Status) -> F
     if isinstance(outcome, Absent):
         return finding(_IDS[status], None, printable(outcome.reason), place=place, device=script.name)
     ending = f"signal {-outcome.status}" if outcome.status < 0 else f"exit status {outcome.status}"
-    said = headline(script, outcome.output)
+    said = headline(script, outcome)
     return finding(
         _IDS[status],
         None,
@@ -57,7 +63,7 @@ def _finding(script: SiteScript, outcome: Reading[Outcome], status: Status) -> F
         place=place,
         device=script.name,
         exit_status=outcome.status,
-        output=[printable(line)[:_SUMMARY_LENGTH] for line in outcome.output.strip().split("\n")[:20]],
+        output=[printable(line)[:_SUMMARY_LENGTH] for line in _lines(outcome)[:20]],
     )
 
 

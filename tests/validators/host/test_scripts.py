@@ -1,4 +1,5 @@
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpuhealth.validators.host import settings
 from tests.validators.host.rig import Timeline, config, found
 
 BROKEN, FAILED = {("script.broken", "unknown")}, {("script.failed", "fail")}
+PYTHON = os.path.realpath(sys.executable)
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 
@@ -52,6 +54,43 @@ def test_exit_statuses_and_a_scripts_own_troubles(node, script):
     expected = {name: status for name, (*_, status) in cases.items() if status} | {"absent": "unknown"}
     assert {name: each.status for name, each in findings.items()} == expected
     assert findings["critical"].summary == r"Script critical: DISK \x1b[2Jgone (exit status 2)."
+
+
+CANNOT_RUN = {
+    "indented": (PYTHON, "if True:\nprint('ERROR')\n"),
+    "tabs": (PYTHON, "if True:\n\tx = 1\n        y = 2\n"),
+    "midway": (PYTHON, "print('checking')\nimport no_such_module\n"),
+    "usage": (PYTHON, "import argparse\np = argparse.ArgumentParser()\np.add_argument('x')\np.parse_args()"),
+    "crlf": ("/bin/bash", "echo OK\r\nexit 0\r\n"),
+    "crlf-if": ("/bin/bash", "if true; then\r\n  echo OK\r\nfi\r\n"),
+    "unset": ("/bin/sh", "set -u; echo WARNING: a trial; echo $NEVER_SET\n"),
+    "noisy": ("/bin/sh", "seq 9000 >&2; echo checking; . /no/such/library\n"),
+    "awk": ("/usr/bin/awk -f", "BEGIN { if }\n"),
+    "unheard-of": ("", "#!{interpreter}\nanything\n"),
+}
+SAYS_SO = {
+    "stderr": ("/bin/sh", 'n=3; echo "$0: $n GPUs failed" >&2; exit 2\n'),
+    "sloppy": ("/bin/bash", "[ x -gt 1 ]; echo 'RAID CRITICAL: ERROR on md0'; exit 2\n"),
+    "quiet": (PYTHON, "raise SystemExit(2)\n"),
+    "chatter": ("/bin/sh", "ls /no/such/file; echo the file is gone; exit 2\n"),
+}
+
+
+@pytest.mark.parametrize("style", ["nagios", "nhc"])
+def test_a_script_that_cannot_run_is_unknown_whatever_its_interpreter_prints(node, script, tmp_path, style):
+    script("echo 'Ausfuehrung angehalten' >&2; exit 2", "interpreter")
+    script('set -u; cd "$HOME"', "home")
+    listed = [f"home: {{command: {tmp_path}/home, style: {style}}}"]
+    for name, (interpreter, text) in (CANNOT_RUN | SAYS_SO).items():
+        (tmp_path / name).write_text(text.replace("{interpreter}", str(tmp_path / "interpreter")))
+        (tmp_path / name).chmod(0o755)
+        listed.append(f"{name}: {{command: {interpreter} {tmp_path / name}, style: {style}}}")
+    host = node(host=f"scripts: {{{', '.join(listed)}}}")
+    findings = {each.device: each for each in host.once("scripts")["scripts"].findings}
+    expected = dict.fromkeys(CANNOT_RUN, "unknown") | dict.fromkeys(SAYS_SO, "fail")
+    assert {name: each.status for name, each in findings.items()} == expected
+    assert "IndentationError" in findings["indented"].summary
+    assert "3 GPUs failed" in findings["stderr"].summary
 
 
 def test_a_timeout_is_unknown_is_not_waited_for_twice_and_leaves_nothing_running(node, script, tmp_path):
@@ -99,10 +138,10 @@ def test_a_rare_script_that_fails_is_confirmed_soon(node, script):
     assert host.samples("scripts", 3) == [FAILED] * 3
 
 
-@given(st.integers(-64, 255), st.text(), st.sampled_from(["nagios", "nhc"]))
-def test_any_output_stays_short_and_inert(status, output, style):
+@given(st.integers(-64, 255), st.text(), st.text(), st.sampled_from(["nagios", "nhc"]))
+def test_any_output_stays_short_and_inert(status, output, errors, style):
     line = Timeline(f"scripts: {{a: {{command: /bin/a, style: {style}}}}}")
-    line.judge("scripts", scripts={"a": Outcome(status, output)})
+    line.judge("scripts", scripts={"a": Outcome(status, output, errors)})
     assert bool(found(line.last)) == bool(status)
     for each in line.last["scripts"].findings:
         assert len(each.summary) < 250
