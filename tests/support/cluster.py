@@ -13,8 +13,12 @@ import yaml
 
 from gpuhealth.slurm.controller import parse_nodes
 from tests.support.command import GPUHEALTH, on_node, run, wait_for
+from tests.support.shared import REPOSITORY
 
 LAB = Path(__file__).with_name("slurm-lab")
+OLD, NEW = "22.05", "24.11"
+RELEASE = os.environ.get("TEST_SLURM", OLD)
+_WITH_SLURM = {OLD: [], NEW: [LAB.with_name("with-slurm-24.11")]}
 ENFORCE = {
     "mode": "enforce",
     "allow_simulated": True,
@@ -119,10 +123,14 @@ class Node:
 
 
 class Cluster:
-    """A context manager. `models` has one entry a node: its GPUs, or None for a node with no hooks."""
+    """A context manager. `models` has one entry a node: its GPUs, or None for a node with no hooks.
 
-    def __init__(self, models, slurm=ENFORCE, conf="", hooks=True):
-        self._with_hooks = hooks
+    Whatever it runs finds that `release` of Slurm installed, headers included. The new one has slurmdbd.
+    `lab` has further variables for slurm-lab.
+    """
+
+    def __init__(self, models, slurm=ENFORCE, conf="", hooks=True, release=RELEASE, lab=None):
+        self._with_hooks, self.release, self._lab = hooks, release, lab or {}
         self._models, self._slurm, self._extra = models, slurm, conf
         self._stack = contextlib.ExitStack()
 
@@ -133,11 +141,7 @@ class Cluster:
             self._stack.callback(shutil.rmtree, self.directory)
             self.conf = self.directory / "etc/slurm.conf"
             (self.directory / ".slurm-lab").touch()
-            self._enter = []
-            network = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && touch $0 && exec sleep infinity"
-            self.holder = self.start("unshare", "--net", "sh", "-c", network, self.directory / "network")
-            wait_for((self.directory / "network").exists)
-            self._enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+            self._enter_namespaces()
             self._stack.callback(self._end_what_was_left)
             self.simulated = [
                 Node(self, f"node{number}", model, self._slurm)
@@ -147,6 +151,16 @@ class Cluster:
             self._up()
             self._stack = self._stack.pop_all()
         return self
+
+    def _enter_namespaces(self):
+        self._enter = with_slurm = _WITH_SLURM[self.release]
+        ready, log = self.directory / "network", self.directory / "network.log"
+        network = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && touch $0 && exec sleep infinity"
+        self.holder = self.start("unshare", "--net", "sh", "-c", network, ready, log=log)
+        wait_for(lambda: ready.exists() or self.holder.poll() is not None)
+        assert ready.exists(), log.read_text()
+        self._enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        self._enter += [f"--mount=/proc/{self.holder.pid}/ns/mnt"] * bool(with_slurm)
 
     def _up(self):
         hooks = self.directory / "local/hooks"
@@ -168,10 +182,16 @@ class Cluster:
                 f"Epilog={hooks}/epilog",
                 f"HealthCheckProgram={hooks}/healthcheck",
             ]
+        self._start_slurm(conf)
+
+    def _start_slurm(self, conf, **settings):
+        settings |= {"SLURM_LAB_CONF": "\n".join(conf), "SLURM_LAB_GPUS": "2", "SLURM_LAB_GPU_STEP": "8"}
+        if self.release == NEW:
+            settings["SLURM_LAB_MARIADB"] = str(REPOSITORY / ".tools/mariadb")
         self._stack.callback(self.run, LAB, "down", self.directory)
-        settings = {"SLURM_LAB_CONF": "\n".join(conf), "SLURM_LAB_GPUS": "2", "SLURM_LAB_GPU_STEP": "8"}
-        started = self.run(LAB, "up", self.directory, len(self._models), env=settings)
+        started = self.run(LAB, "up", self.directory, len(self._models), env=settings | self._lab)
         assert started.status == 0, started.err
+        assert f" {self.release}." in self.slurm("scontrol", "--version")
 
     def __exit__(self, kind, *_):
         for node in self.simulated if kind else ():

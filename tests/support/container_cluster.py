@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from gpuhealth.containers.settings import _CATALOGUE
-from tests.support.cluster import LAB, Cluster
+from tests.support.cluster import Cluster
 from tests.support.command import wait_for
 from tests.support.registry import Registry
 from tests.support.shared import REPOSITORY
@@ -28,8 +28,8 @@ class ContainerCluster(Cluster):
     and a job waits on a node whose own storage has a file named `hold`.
     """
 
-    def __init__(self, models, hooks=("prolog", "epilog")):
-        super().__init__(models, {})
+    def __init__(self, models, hooks=("prolog", "epilog"), **options):
+        super().__init__(models, {}, **options)
         self._hooks = hooks
 
     def _up(self):
@@ -49,15 +49,8 @@ class ContainerCluster(Cluster):
             _open_to_all(node)
         self.install()
         conf = [f"{hook.title()}={self._switched(hook)}" for hook in self._hooks]
-        settings = {
-            "SLURM_LAB_CONF": "\n".join([*conf, "MessageTimeout=30", "SchedulerParameters=" + _AT_ONCE]),
-            "SLURM_LAB_PLUGSTACK": f"include {self.local}/hooks/plugstack.conf",
-            "SLURM_LAB_GPUS": "2",
-            "SLURM_LAB_GPU_STEP": "8",
-        }
-        self._stack.callback(self.run, LAB, "down", self.directory)
-        started = self.run(LAB, "up", self.directory, len(self._models), env=settings)
-        assert started.status == 0, started.err
+        conf += ["MessageTimeout=30", "SchedulerParameters=" + _AT_ONCE, self._extra]
+        self._start_slurm(conf, SLURM_LAB_PLUGSTACK=f"include {self.local}/hooks/plugstack.conf")
         # The lab's hosts all call from 127.0.0.1, so an srun inside a job has to listen there too.
         self.client_conf = self.conf.with_name("client.conf")
         self.client_conf.write_text(self.conf.read_text().replace(",NoInAddrAny", ""))
@@ -79,7 +72,7 @@ class ContainerCluster(Cluster):
         ready = self.directory / "mounted"
         holder = self.start("unshare", "--mount", "sh", "-c", f"{mounts}touch {ready} && exec sleep infinity")
         wait_for(ready.exists, 30)
-        self._enter = [*self._enter, f"--mount=/proc/{holder.pid}/ns/mnt"]
+        self._enter = [*self._enter[:2], f"--mount=/proc/{holder.pid}/ns/mnt"]
 
     def _switched(self, hook):
         path = self.directory / hook

@@ -14,14 +14,14 @@ tr '\\0' '\\n' < {}/local/env | sed -En 's/^(GPUHEALTH_|LD_LIBRARY_PATH=)/export
 
 
 class Fleet(Cluster):
-    def __init__(self, models, hooks):
-        super().__init__(models, OBSERVE, hooks=hooks)
+    def __init__(self, models, hooks, **options):
+        super().__init__(models, OBSERVE, hooks=hooks, **options)
 
     def _up(self):
         prolog = self.directory / "task-prolog"
         prolog.write_text(_TASK_PROLOG.format(self.directory))
         prolog.chmod(0o755)
-        self._extra = f"TaskProlog={prolog}\nSlurmdTimeout=3600"
+        self._extra += f"\nTaskProlog={prolog}\nSlurmdTimeout=3600"
         super()._up()
         self.addresses = {name: node.address for name, node in self.nodes().items()}
         self.node = {node.name: node for node in self.simulated}
