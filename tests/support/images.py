@@ -156,6 +156,7 @@ class Image:
         labels=None,
         compression="gzip",
         architecture=ARCHITECTURE,
+        volumes=(),
     ):
         self.layers, self.architecture = list(layers), architecture
         self.compressed = [_COMPRESS[compression](tar) for tar in self.layers]
@@ -166,6 +167,7 @@ class Image:
             "Entrypoint": entrypoint,
             "WorkingDir": workdir,
             "Labels": labels,
+            "Volumes": {path: {} for path in volumes} or None,
         }
         config = {
             "architecture": architecture,
