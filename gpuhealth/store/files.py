@@ -1,7 +1,8 @@
 """Keeps the book through kills, full disks and damage. Any call may block, as its disk may.
 
 The database has a copy beside it, which is written first. The copy is what other users read, and what
-restores a damaged database. What the disk will not take waits in the run directory.
+restores a damaged database. What the disk will not take waits in the run directory, and its failures also in
+the reserve, since a reboot empties that directory.
 """
 
 import contextlib
@@ -15,18 +16,20 @@ from pathlib import Path
 
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import private_run_directory, run_directory, write_aside_and_rename
-from gpuhealth.store import encoding
+from gpuhealth.store import encoding, reserve
 from gpuhealth.store.book import Book, Change, merge
 from gpuhealth.store.encoding import Damaged, LaterFormat
 
 _LOCK_SECONDS = 3
+# The lock's size is a note that even a full disk takes.
+_MADE, _FAILURES_UNSAVED = 1, 2
 
 
 @dataclass(frozen=True)
 class Damage:
     cause: str
     restored: bool  # from the copy, whole
-    kept_as: str
+    kept_as: str  # empty if no file was set aside
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,29 @@ def copy_path() -> Path:
     return directory() / "findings.json"
 
 
-def may_write() -> bool:
-    """False for a user who is only a reader here, and on a file system that was always read-only."""
+def _reserve_path() -> Path:
+    return directory() / "state.reserve"
+
+
+def _is_writable() -> bool:
     place = directory().absolute()
-    nearest = next(each for each in (place, *place.parents) if os.path.exists(each))
-    # A disk that turned read-only under our own store is a problem, and a write will say so.
-    return os.access(nearest, os.W_OK) or (
-        os.path.exists(database_path()) and database_path().stat().st_uid == os.geteuid()
+    return os.access(next(each for each in (place, *place.parents) if os.path.exists(each)), os.W_OK)
+
+
+def _is_the_hosts_root() -> bool:
+    """Not a user whose container only calls them root."""
+    try:
+        return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
+    except OSError:  # a kernel with no user namespaces
+        return True
+
+
+def may_write() -> bool:
+    """False for a user who only reads here. For root and the store's owner, a failed write is a finding."""
+    return (
+        _is_the_hosts_root()
+        or _is_writable()
+        or (os.path.exists(database_path()) and database_path().stat().st_uid == os.geteuid())
     )
 
 
@@ -112,8 +131,7 @@ def _problem(path: Path, error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _locked() -> Iterator[bool]:
-    """Yields whether a store has ever been made here, which the lock's own size remembers."""
+def _locked() -> Iterator[int]:
     make_readable_directory(directory())
     descriptor = os.open(directory() / "state.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
@@ -126,10 +144,7 @@ def _locked() -> Iterator[bool]:
                 if time.monotonic() > deadline:
                     raise OSError(errno.EBUSY, "another process has held it for too long") from None
                 time.sleep(0.01)
-        was_made = os.fstat(descriptor).st_size > 0
-        yield was_made
-        if not was_made:
-            os.ftruncate(descriptor, 1)
+        yield descriptor
     finally:
         os.close(descriptor)
 
@@ -166,30 +181,55 @@ def _set_aside(book: Book, cause: str, restored: bool, report: Callable[[Damage]
     return book
 
 
-def _update_locked(change: Change, report: Callable[[Damage], Book], was_made: bool) -> Book:
-    copy, unsaved = _salvage(copy_path), _salvage(_unsaved_path)
+def _unsaved() -> Book:
+    return merge(_salvage(_unsaved_path) or Book(), reserve.read(_reserve_path()))
+
+
+def _keep_elsewhere(change: Change, lock: int | None = None) -> Book:
+    """For when the store takes nothing. Returns the best that is known."""
+    copy = _salvage(copy_path) or Book()
+    keep_unsaved(book := merge(change(merge(copy, _unsaved()))))
+    saved = {each.uid for each in copy.records if each.closed is None}
+    failures = [
+        x for x in book.records if x.finding.status != "warn" and x.closed is None and x.uid not in saved
+    ]
+    if failures and lock is not None and not reserve.write(_reserve_path(), Book(tuple(failures))):
+        os.ftruncate(lock, _FAILURES_UNSAVED)
+        os.fsync(lock)
+    return book
+
+
+def _update_locked(change: Change, report: Callable[[Damage], Book], lock: int) -> Book:
+    copy, unsaved, note = _salvage(copy_path), _unsaved(), os.fstat(lock).st_size
+    if note == _FAILURES_UNSAVED and _salvage(_unsaved_path) is None:
+        unsaved = merge(unsaved, report(Damage("a failure was not saved before a reboot", False, "")))
+        keep_unsaved(unsaved)
     try:
         has_database = os.path.exists(database_path()) and database_path().stat().st_size > 0
-        if copy is None and not has_database and (was_made or os.path.exists(copy_path())):
+        if copy is None and not has_database and (note == _MADE or os.path.exists(copy_path())):
             raise Damaged("it is empty or gone, and so is its copy")
         book = _commit(change, copy, unsaved)
     except (Damaged, LaterFormat) as damage:
         if isinstance(damage, LaterFormat) and copy is None:  # a later release writes its copy first
             raise
         book = _commit(change, _set_aside(copy or Book(), str(damage), copy is not None, report), unsaved)
-    if unsaved:
-        _unsaved_path().unlink(missing_ok=True)
+    if note != _MADE:
+        os.ftruncate(lock, _MADE)
+    with contextlib.suppress(OSError, CannotRunError):
+        _unsaved_path().unlink()
+    reserve.write(_reserve_path(), Book())
     return book
 
 
 def update(change: Change, report: Callable[[Damage], Book]) -> Outcome:
     """Stores what `change` makes of the book. `report` gives the records that tell of a damaged store."""
     try:
-        if not os.path.exists(directory()) and change(Book()) == Book() and not _salvage(_unsaved_path):
+        if not os.path.exists(directory()) and _is_writable() and change(_unsaved()) == Book():
             return Outcome(Book())
-        with _locked() as was_made:
-            return Outcome(_update_locked(change, report, was_made))
-    except (OSError, Damaged, LaterFormat) as error:
-        book = merge(change(merge(*filter(None, map(_salvage, (copy_path, _unsaved_path))))))
-        keep_unsaved(book)
-        return Outcome(book, _problem(database_path(), error))
+        with _locked() as lock:
+            try:
+                return Outcome(_update_locked(change, report, lock))
+            except (OSError, Damaged, LaterFormat) as error:
+                return Outcome(_keep_elsewhere(change, lock), _problem(database_path(), error))
+    except OSError as error:
+        return Outcome(_keep_elsewhere(change), _problem(database_path(), error))

@@ -18,6 +18,9 @@ pytestmark = pytest.mark.slow
 
 TWO = "--gpus 2 --units 24"
 BRISK = "agent: {interval: 0.1}\nhost: {interval: 0.3}\n"
+UNCORRECTABLE = (
+    "echo '3,9000,1,-;EDAC MC0: 1 UE read error on DIMM_A1 (channel:0)' >> $GPUHEALTH_ROOT/dev/kmsg"
+)
 # Runs each line of its input, and prints their exit statuses and outputs.
 IN_TURN = """
 import json, subprocess, sys
@@ -174,7 +177,7 @@ def test_a_full_disk_hides_no_failure_and_passes_nothing(tmp_path, state):
         "",
         f"mkdir {disk} && mount -t tmpfs -o size=256k none {disk} && head -c 1M /dev/zero > {disk}/junk",
         "gpuhealth diag -j",
-        "echo '3,9000,1,-;EDAC MC0: 1 UE read error on DIMM_A1 (channel:0)' >> $GPUHEALTH_ROOT/dev/kmsg",
+        UNCORRECTABLE,
         "gpuhealth diag -j",
         f"rm {disk}/junk; gpuhealth findings",
         "rm -r $GPUHEALTH_RUN_DIR",
@@ -184,6 +187,50 @@ def test_a_full_disk_hides_no_failure_and_passes_nothing(tmp_path, state):
     )
     assert (healthy.status, healthy.problems) == (3, {("store.unavailable", "unknown", None)})
     assert (failed.status, stored.status, [each["blame"] for each in stored.findings]) == (2, 2, ["hardware"])
+
+
+@pytest.mark.parametrize(
+    ("before_it_filled", "problem"), [("gpuhealth diag", "fail"), ("true", "unknown")], ids=["used", "new"]
+)
+def test_a_full_disk_loses_no_failure_at_a_reboot(state, before_it_filled, problem):
+    disk = shlex.quote(state["GPUHEALTH_STATE_DIR"])
+    *_, failed, _, still_full, _, _, afterwards = in_one_boot(
+        "mi300x",
+        "",
+        f"mkdir {disk} && mount -t tmpfs -o size=256k none {disk}",
+        before_it_filled,
+        f"head -c 1M /dev/zero > {disk}/junk; {UNCORRECTABLE}",
+        "gpuhealth diag -j",
+        "rm -r $GPUHEALTH_RUN_DIR",
+        "gpuhealth findings -j",
+        "rm -r $GPUHEALTH_RUN_DIR",
+        f"rm {disk}/junk",
+        "gpuhealth findings -j",
+        env=state,
+        wrapper=["unshare", "--map-root-user", "--mount"],
+    )
+    assert [each.json["verdict"] for each in (failed, still_full, afterwards)] == ["fail", problem, problem]
+    assert [each["id"] == "store.damaged" for each in afterwards.findings] == [problem == "unknown"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.parametrize("below", ["", "/not-yet-made"])
+def test_a_store_that_was_read_only_from_the_start_is_a_finding(state, below):
+    disk = shlex.quote(state["GPUHEALTH_STATE_DIR"])
+    _, empty, healthy, _, _, failed = in_one_boot(
+        "mi300x",
+        "",
+        f"mkdir {disk} && mount -t tmpfs -o ro none {disk}",
+        "gpuhealth findings -j",
+        "gpuhealth diag -j",
+        UNCORRECTABLE,
+        "gpuhealth diag",
+        "gpuhealth findings -j",
+        env=state | {"GPUHEALTH_STATE_DIR": state["GPUHEALTH_STATE_DIR"] + below},
+        wrapper=["unshare", "--mount"],
+    )
+    assert empty.problems == healthy.problems == {("store.unavailable", "unknown", None)}
+    assert failed.status == 2
 
 
 def failing(metrics):

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuhealth.core.findings import Finding
-from gpuhealth.store import encoding, files
+from gpuhealth.store import encoding, files, reserve
 from gpuhealth.store.book import Book, LastResult, Mark, Record, Silence, merge
 
 FORMATS = Path(__file__).with_name("formats")
@@ -98,7 +98,12 @@ def test_other_users_can_read_the_copy_and_can_open_nothing_that_is_locked():
     run_sql((FORMATS / "1.sql").read_text())
     store(record("a"))
     modes = {path.name: path.stat().st_mode & 0o777 for path in files.directory().iterdir()}
-    assert modes == {"findings.json": 0o644, "state.sqlite3": 0o600, "state.lock": 0o600}
+    assert modes == {
+        "findings.json": 0o644,
+        "state.sqlite3": 0o600,
+        "state.lock": 0o600,
+        "state.reserve": 0o600,
+    }
 
 
 def damaged(data, chance):
@@ -161,6 +166,19 @@ def test_what_cannot_be_written_waits_in_the_run_directory():
     assert uids(store()) == uids(files.read_copy()) == {"a", "b"}
     lock.rmdir()
     assert (store().problem, uids(files.read_copy())) == ("", {"a", "b"})
+
+
+def test_the_reserve_holds_a_nodes_worth_of_failures_and_either_half_is_enough(tmp_path):
+    path, chance = tmp_path / "reserve", random.Random(3)
+    book = merge(Book(tuple(record(chance.randbytes(8).hex(), seen=chance.random()) for _ in range(200))))
+    assert reserve.write(path, book)
+    good = path.read_bytes()
+    for _ in range(50):
+        place = chance.choice([0, len(good) // 2]) + chance.randrange(4000)
+        path.write_bytes(good[:place] + chance.randbytes(512) + good[place + 512 :])
+        assert reserve.read(path) == book
+    assert not reserve.write(path, Book((record(chance.randbytes(40000).hex()),)))
+    assert reserve.read(path) == book
 
 
 def test_a_kill_at_any_moment_loses_nothing_that_was_committed():

@@ -28,8 +28,8 @@ log.events-only:
 store.unavailable:
   status: unknown
   seen: The store cannot be read or written
-  meaning: An earlier failure may be missing here, and a new one may not outlast a reboot.
-  remedy: Free or mend the disk. What could not be written is kept in the run directory, and stored later.
+  meaning: An earlier failure may be missing here. Unless the disk is only full, a new one may not outlast a reboot.
+  remedy: Free or mend the disk, or point GPUHEALTH_STATE_DIR at one that root can write. What could not be written is kept in the run directory, and stored later.
 store.restored:
   status: warn
   blame: none
@@ -41,7 +41,7 @@ store.restored:
   remedy: Check the disk, then delete the damaged file and run `gpuhealth findings clear store.restored`.
 store.damaged:
   status: unknown
-  seen: The database was damaged, and so was its copy
+  seen: The database and its copy were damaged, or a failure could not be saved before a reboot
   clears: person
   meaning: Failures that were on record may be lost.
   remedy: Check the disk and run `gpuhealth diag -r 3`, then `gpuhealth findings clear store.damaged`.

@@ -20,7 +20,8 @@ _RETRY_SECONDS = 5
 
 def _report(ledger: Ledger, damage: Damage) -> Book:
     own = Ledger(Config(), ledger.simulated, ledger.boot)
-    seen = f"The store was damaged ({damage.cause}), and is kept as {damage.kept_as}"
+    seen = f"The store was damaged ({damage.cause})"
+    seen += f", and is kept as {damage.kept_as}" if damage.kept_as else ""
     own.add("history", [finding("store.restored" if damage.restored else "store.damaged", None, seen)])
     return own.book()
 
