@@ -33,7 +33,7 @@ def remembered(
 def _store(file: str, value: "Any") -> None:
     import contextlib
 
-    aside = f"{file}.{os.getpid()}"
+    aside = f"{file}.{os.urandom(6).hex()}"
     try:
         os.makedirs(os.path.dirname(file), mode=0o700, exist_ok=True)
         with open(aside, "wb") as stream:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from gpuhealth.containers.lean import Obstacle, explain, say
 from gpuhealth.containers.runtime import entrypoint, holder, kernel, squash
 from gpuhealth.containers.runtime.request import Request
-from gpuhealth.containers.runtime.start import open_namespaces, start
-from gpuhealth.containers.runtime.state import Node
+from gpuhealth.containers.runtime.start import start
+from gpuhealth.containers.runtime.state import Node, open_namespaces
 from gpuhealth.containers.store.records import close_all
 
 if TYPE_CHECKING:

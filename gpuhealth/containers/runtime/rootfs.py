@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuhealth.containers.lean import Obstacle, allow_slow_imports, say
-from gpuhealth.containers.runtime import files, kernel, mounts, overlay
+from gpuhealth.containers.runtime import files, kernel, mounts, overlay, sharing
 from gpuhealth.containers.runtime.fstab import Mount, parse_fstab
 from gpuhealth.containers.runtime.state import COPY_WRITTEN
 from gpuhealth.containers.runtime.tree import Tree, is_beneath
@@ -37,7 +37,7 @@ class Blueprint:
 
 def build(blueprint: Blueprint, stage: str) -> Facts:
     request = blueprint.request
-    borrowed = _borrow(*blueprint.lender) if blueprint.lender else None
+    borrowed = sharing.borrow(request.name, *blueprint.lender) if blueprint.lender else None
     kernel.enter_namespace(*((0, 0) if request.remap_root else (blueprint.uid, blueprint.gid)))
     if request.unshare:
         kernel.unshare(*request.unshare)
@@ -68,19 +68,6 @@ def build(blueprint: Blueprint, stage: str) -> Facts:
         kernel.restrict(root.view, kernel.READ_ONLY)
     kernel.pivot(root.view)
     return facts
-
-
-def _borrow(user: int, mount: int) -> int:
-    """A second overlay on one upper directory would corrupt it, so take a bare clone of the first."""
-    kernel.join(user)
-    kernel.unshare("mnt")
-    own = os.open("/proc/self/ns/mnt", os.O_RDONLY)
-    kernel.join(mount)
-    tree = kernel.clone_root()
-    kernel.join(own)
-    for namespace in (user, mount, own):
-        os.close(namespace)
-    return tree
 
 
 def _mount_overlay(blueprint: Blueprint, stage: str) -> tuple[list[Mount], bool]:

@@ -6,7 +6,7 @@ import marshal
 import os
 
 from gpuhealth.containers import passthrough
-from gpuhealth.containers.lean import Mistake, Obstacle, say, variables
+from gpuhealth.containers.lean import Mistake, say, variables
 from gpuhealth.containers.runtime import (
     entrypoint,
     environment,
@@ -18,8 +18,9 @@ from gpuhealth.containers.runtime import (
     rc,
     rootfs,
     seccomp,
+    sharing,
 )
-from gpuhealth.containers.runtime.state import Named, Node
+from gpuhealth.containers.runtime.state import Named, Node, is_visible, open_namespaces, pid_namespace
 from gpuhealth.containers.runtime.tree import Tree
 from gpuhealth.containers.store import records
 
@@ -44,17 +45,6 @@ def start(settings: dict[str, Any], request: Request, tied: bool = False) -> Fac
         return launch.create(names.choose_unnamed(settings, request))
     with Named(launch.node, request.key) as named:
         return launch.by_name(named.read())
-
-
-def open_namespaces(use: Facts, kinds: list[str]) -> list[int]:
-    """Empty if its holder has just ended."""
-    opened: list[int] = []
-    try:
-        for kind in kinds:
-            opened.append(os.open(f"/proc/{use['pid']}/ns/{kind}", os.O_RDONLY))
-    except (FileNotFoundError, ProcessLookupError):
-        records.close_all(opened)
-    return opened
 
 
 class Launch:
@@ -90,7 +80,7 @@ class Launch:
     def _may_join(self, use: Facts) -> bool:
         """Never another job's, whose mounts and GPUs are not ours."""
         request = self.request
-        if use["job"] != request.job or request.mode not in ("auto", "exec"):
+        if use["job"] != request.job or request.mode not in ("auto", "exec") or not is_visible(use):
             return False
         if request.mode == "exec":
             return True
@@ -111,7 +101,7 @@ class Launch:
         blueprint = rootfs.Blueprint(request, image, plan, named.path if named else "")
         site = list(self.node.settings["mounts"]) if self.furnished else None
         blueprint.user_mounts = mounts.of_user(request, site)
-        blueprint.lender = self._lender(uses or [])
+        blueprint.lender = sharing.lender(request.name, uses or [])
         blueprint.with_upper |= bool(blueprint.lender or (named and named.has_changes()))
         at_submit = self.furnished and mounts.can_enter_submit_directory(request)
         workdir = request.workdir or (request.cwd if at_submit else "")
@@ -142,25 +132,8 @@ class Launch:
                 "image": image | {"locks": []},
             }
 
-        facts = self._hold(prepare, [*image["locks"], *blueprint.lender])
+        facts = self._hold(prepare, [*image["locks"], *blueprint.lender], blueprint.with_upper)
         return _with_variables(facts, final)
-
-    def _lender(self, uses: list[Facts]) -> list[int]:
-        for use in uses:
-            if not use["upper"] or use["copy"]:
-                continue
-            if use["fuse"]:
-                raise Obstacle(
-                    f"'{self.request.name}' is in use, and fuse-overlayfs cannot share its changes. "
-                    "Wait, or use another name."
-                )
-            if opened := open_namespaces(use, ["user", "mnt"]):
-                if use["borrowed"]:
-                    # The first user namespace, or a chain of overlapping jobs would nest ever deeper.
-                    opened[0], nested = kernel.parent_of(opened[0]), opened[0]
-                    os.close(nested)
-                return opened
-        return []
 
     def _join(self, use: Facts, namespaces: list[int]) -> Facts:
         request = self.request
@@ -183,14 +156,23 @@ class Launch:
             return use | {"group": 0, "joined_cwd": cwd}
 
         locks = [records.hold(os.path.dirname(layer)) for layer in use["image"]["layers"]]
-        facts = self._hold(prepare, [*namespaces, *(lock for lock in locks if lock is not None)])
+        held = [*namespaces, *(lock for lock in locks if lock is not None)]
+        facts = self._hold(prepare, held, bool(use["upper"]))
         return _with_variables(facts | {"cwd": facts["joined_cwd"], "changes": {}}, final)
 
-    def _hold(self, prepare: Callable[[str], Facts], descriptors: list[int]) -> Facts:
+    def _hold(self, prepare: Callable[[str], Facts], descriptors: list[int], with_upper: bool) -> Facts:
         """The descriptors pass to the holder."""
         use, lock = self.node.new_use(self.request.key)
+
+        def in_holder() -> Facts:
+            offer = sharing.Offer(use) if with_upper and self.request.name else None
+            facts = {"pid_namespace": pid_namespace()} | prepare(use)
+            if offer:
+                offer.serve()
+            return facts
+
         try:
-            facts = holder.spawn(lambda: prepare(use), use, [lock, *descriptors], self.tied)
+            facts = holder.spawn(in_holder, use, [lock, *descriptors], self.tied)
             try:
                 files.replace(f"{use}/facts", marshal.dumps(facts))
             except OSError:

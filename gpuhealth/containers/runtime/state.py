@@ -12,6 +12,7 @@ import os
 from gpuhealth.containers.lean import Obstacle, decode, encode
 from gpuhealth.containers.runtime import files
 from gpuhealth.containers.store import warm
+from gpuhealth.containers.store.records import close_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,10 +61,8 @@ class Node:
         for name in files.listing(self.run):
             if name.startswith(".") or name.rpartition("@")[0] != key:
                 continue
-            if (claim := files.claim_if_unlocked(f"{self.run}/{name}")) is not None:
-                os.close(claim)
-            elif raw := files.read(f"{self.run}/{name}/facts"):
-                found.append(marshal.loads(raw))
+            if is_held(path := f"{self.run}/{name}") and (raw := files.read(f"{path}/facts")):
+                found.append(marshal.loads(raw) | {"path": path})
         return found
 
     def sweep(self) -> None:
@@ -79,6 +78,33 @@ class Node:
         if os.path.lexists(path):
             os.rename(path, bin_path)
         return bin_path
+
+
+def is_held(use: str) -> bool:
+    if (claim := files.claim_if_unlocked(use)) is not None:
+        os.close(claim)
+    return claim is None and os.path.exists(use)
+
+
+def pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def is_visible(use: Facts) -> bool:
+    """Whether its `pid` means its holder here. Slurm can give each job a PID namespace."""
+    ours = pid_namespace()
+    return bool(use.get("pid_namespace", ours) == ours)
+
+
+def open_namespaces(use: Facts, kinds: list[str]) -> list[int]:
+    """Empty if its holder has just ended."""
+    opened: list[int] = []
+    try:
+        for kind in kinds:
+            opened.append(os.open(f"/proc/{use['pid']}/ns/{kind}", os.O_RDONLY))
+    except (FileNotFoundError, ProcessLookupError):
+        close_all(opened)
+    return opened
 
 
 def sweep(run: int, go_on: Callable[[], bool] = lambda: True) -> None:
