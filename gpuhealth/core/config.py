@@ -98,7 +98,7 @@ class Agent:
 
 @dataclass(frozen=True)
 class Webhook:
-    url: str | None = setting(None, "Where the agent posts each change of the node's verdict.")
+    url: str | None = setting(None, "Where the agent posts changes of verdict and new failures.")
     url_file: str | None = setting(None, "A file that holds the URL, where that is a secret.")
     token_file: str | None = setting(None, "A file that holds a bearer token.")
     ca_file: str | None = setting(None, "The certificates to trust, in place of the system's.")

@@ -1,4 +1,4 @@
-"""Posts each change of the node's verdict. Each try is made in a child, so that sampling never waits."""
+"""Posts each change of the node's verdict, and each new failure. A child tries, so sampling never waits."""
 
 import json
 import os
@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 from gpuhealth.core.child import Undead
 from gpuhealth.core.config import Webhook
 from gpuhealth.core.errors import UsageError
-from gpuhealth.core.findings import Status
+from gpuhealth.core.findings import Finding, Status, particulars
 from gpuhealth.core.plain import plain
+from gpuhealth.core.readings import known
 from gpuhealth.core.text import printable, read_text
 from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.model import SourceState
@@ -23,6 +24,7 @@ from gpuhealth.validators.ledger import Ledger
 
 _MOST_WAITING = 10
 _MOST_FINDINGS = 20
+_MOST_NEW = 200
 _LONGEST_PAUSE_SECONDS = 300
 _SECRET_BYTES = 2**14
 _ANOTHER_TRY_MAY_WORK = (401, 403, 408, 425, 429)  # of the statuses from 300 to 499
@@ -84,23 +86,48 @@ def _for_chat(text: str) -> str:
     return "`" + escaped.replace("`", "'") + "`"
 
 
-def payload(state: NodeState, previous: Status) -> dict[str, Any]:
+def _failures(state: NodeState) -> dict[str, Finding]:
+    """What a person must hear of, by a key that outlasts a reboot. A node that was left in service counts."""
+    return {
+        json.dumps([each.id, each.pci, each.device, each.involves, each.action, *particulars(each)]): each
+        for each in state.findings
+        if each.blame != "application" and (each.status == "fail" or each.id == "slurm.over-budget")
+    }
+
+
+def payload(state: NodeState, previous: Status, new: list[Finding]) -> dict[str, Any]:
     own = [each for each in state.findings if each.blame != "application"]
-    own.sort(key=lambda each: each.status != state.verdict)
-    causes = [each.summary for each in own if each.status == state.verdict]
+    own.sort(key=lambda each: (each not in new, each.status != state.verdict))
+    changed = previous != state.verdict
+    causes = [each.summary for each in own if each in new or (changed and each.status == state.verdict)]
     causes += ["The agent has let go of the GPUs."] * state.released
     host = state.host + " (simulated)" * state.simulated
+    news = f"{previous} to {state.verdict}" if changed else f"still {state.verdict}, with a new finding"
+    serials = {gpu.index: known(gpu.serial) for gpu in state.gpus}
     return api.verdict_document(replace(state, findings=tuple(own[:_MOST_FINDINGS]))) | {
         "event": os.urandom(8).hex(),
         "time": time.time(),
         "previous": previous,
-        "text": _for_chat(" ".join([f"{host}: {previous} to {state.verdict}.", *causes[:3]])),
+        "new": [
+            {key: getattr(each, key) for key in ("id", "gpu", "pci", "device", "action", "summary")}
+            | {"serial": None if each.gpu is None else serials.get(each.gpu)}
+            for each in new
+        ],
+        "text": _for_chat(" ".join([f"{host}: {news}.", *causes[:3]])),
     }
+
+
+def _queued(waiting: list[dict[str, Any]], message: dict[str, Any]) -> list[dict[str, Any]]:
+    """A full queue drops its second, since the first may be on its way. Its failures go with the newest."""
+    if len(waiting) < _MOST_WAITING:
+        return [*waiting, message]
+    carried = [each for each in waiting[1].get("new", []) if each not in message["new"]]
+    return [waiting[0], *waiting[2:], message | {"new": (message["new"] + carried)[:_MOST_NEW]}]
 
 
 class Announcer:
     def __init__(self, ledger: Ledger) -> None:
-        """The ledger keeps the last verdict and what is not yet delivered, through restarts and reboots."""
+        """The ledger keeps what was last said and what is not yet delivered, through restarts and reboots."""
         self.target: Target | None = None
         self.detail = ""
         self._ledger = ledger
@@ -109,23 +136,24 @@ class Announcer:
         self._tries = self._failures = 0
         self._next_try = 0.0
 
-    def _keep(self, verdict: Status, waiting: list[dict[str, Any]]) -> None:
-        self._ledger.remember("webhook", {"verdict": verdict, "waiting": waiting})
-        self._ledger.urgent = True
-
     def take(self, state: NodeState) -> None:
         if self.target is None:
             return
         kept = self._ledger.recall("webhook") or {"verdict": "pass", "waiting": []}
-        last, waiting = kept["verdict"], kept["waiting"]
-        if state.verdict != last and (state.settled or state.verdict == "fail"):
-            # The first may be on its way.
-            waiting = [*waiting[:1], *waiting[1:][2 - _MOST_WAITING :], payload(state, last)]
-            self._keep(last := state.verdict, waiting)
+        last, waiting, told = kept["verdict"], kept["waiting"], kept.get("told", [])
+        failures = _failures(state)
+        new = [each for key, each in failures.items() if key not in told]
+        if new or (state.verdict != last and (state.settled or state.verdict == "fail")):
+            last, waiting = state.verdict, _queued(waiting, payload(state, last, new))
+        # Until every test has looked, a failure that is missing has not cleared.
+        told = sorted({*failures, *(() if state.settled and state.sampled else told)})
         if self._errand and self._errand.collect():
             if self._is_done(self.target, *(self._errand.answer or (0, self._errand.detail))):
-                self._keep(last, waiting := waiting[1:])
+                waiting = waiting[1:]
             self._errand = None
+        if (now := {"verdict": last, "waiting": waiting, "told": told}) != {"told": []} | kept:
+            self._ledger.remember("webhook", now)
+            self._ledger.urgent = True
         if waiting and not self._errand and time.monotonic() >= self._next_try:
             errand = Errand("webhook", _post, self.target.settings.timeout, self._undead)
             errand.send(self.target, json.dumps(plain(waiting[0])).encode())

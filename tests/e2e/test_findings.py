@@ -316,6 +316,39 @@ def test_the_webhook_is_retried_in_order_while_sampling_goes_on_and_after_a_rebo
     assert "mlx5_1" in server.tries[0][1]["text"]
 
 
+class Collector(Receiver):
+    def do_POST(self):
+        self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(204)
+        self.end_headers()
+
+
+def test_each_new_failure_of_a_failing_node_is_posted_once(tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
+        posts = server.posts = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        config = f"{BRISK}webhook: {{url: 'http://127.0.0.1:{server.server_port}/'}}"
+        with Agent(tmp_path, "h100", shape=TWO, config=config, env={"no_proxy": "*"}) as agent:
+            agent.until_passing()
+            agent.set("xid:gpu=0,code=64")
+            wait_for(lambda: posts)
+            agent.set("xid:gpu=0,code=64", "xid:gpu=1,code=64")
+            wait_for(lambda: len(posts) == 2, 30)
+        with Agent(tmp_path, "h100", shape=TWO, config=config, env={"no_proxy": "*"}) as agent:
+            wait_for(lambda: json.loads(agent.get("/v1/status")[1])["settled"])
+            agent.set("port-down:port=1")
+            wait_for(lambda: "mlx5_1" in posts[-1]["text"], 30)
+        server.shutdown()
+    posts = list({each["event"]: each for each in posts}.values())
+    assert [(each["previous"], [(x["id"], x["gpu"]) for x in each["new"]]) for each in posts] == [
+        ("pass", [("xid.64", 0)]),
+        ("fail", [("xid.64", 1)]),
+        ("fail", [("port.down", None)]),
+    ]
+    assert "still fail, with a new finding. GPU 1" in posts[1]["text"]
+    assert [each["gpu"] for each in posts[1]["findings"]] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("words", "id", "drain"),
     [
