@@ -1,16 +1,16 @@
-"""Orders to a running agent, over a socket that only its own user can reach. HTTP stays read-only."""
+"""Orders to a running agent, over a socket that only its own user can reach."""
 
 import contextlib
 import fcntl
 import json
 import os
 import socket
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gpuhealth.core.errors import CannotRunError
-from gpuhealth.core.paths import private_run_directory, run_directory, write_aside_and_rename
+from gpuhealth.core.paths import private_run_directory
+from gpuhealth.exporters.local_socket import short_address
 
 SPARE = "spare"  # look again at which jobs have asked for the counters
 
@@ -25,14 +25,8 @@ class Order:
     claimed: bool = False  # it lasts only while its giver holds a claim
 
 
-@contextlib.contextmanager
-def _address() -> Iterator[str]:
-    """Through a descriptor, since a socket's own path may have only 108 bytes."""
-    directory = os.open(private_run_directory(), os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{directory}/agent.sock"
-    finally:
-        os.close(directory)
+def _address() -> contextlib.AbstractContextManager[str]:
+    return short_address(private_run_directory() / "agent.sock")
 
 
 def give(order: Order) -> str:
@@ -88,23 +82,3 @@ class Control:
     def answer(caller: socket.socket, problem: str) -> None:
         with caller, contextlib.suppress(OSError):
             caller.send(json.dumps(problem).encode())
-
-
-def _url_file() -> Path:
-    return run_directory() / "agent.url"
-
-
-def advertise(url: str | None) -> None:
-    """Tell `top`, which any user may run, where the agent listens."""
-    with contextlib.suppress(OSError):
-        if url:
-            write_aside_and_rename(_url_file(), url.encode())
-        else:
-            _url_file().unlink()
-
-
-def advertised() -> str | None:
-    try:
-        return _url_file().read_text()
-    except (OSError, ValueError):
-        return None

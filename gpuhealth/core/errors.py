@@ -14,6 +14,10 @@ class CannotRunError(Exception):
     """The request is valid, but this machine cannot carry it out. Exit status 3."""
 
 
+class WithheldError(CannotRunError):
+    """There is an answer, and this caller may not see it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the valid choice nearest to `word`, or the choices when none is near."""
     valid = sorted(choices)

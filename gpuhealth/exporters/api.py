@@ -60,6 +60,7 @@ def status(state: NodeState) -> dict[str, Any]:
         for each in state.sources
     ]
     document = verdict_document(state) | {
+        "withheld": state.withheld or None,
         "silenced": [finding_entry(each, state.simulated) for each in state.silenced],
         "drivers": state.drivers,
         "versions": state.versions,
@@ -71,17 +72,15 @@ def status(state: NodeState) -> dict[str, Any]:
     return dict(plain(document))
 
 
-def job(state: NodeState, job_id: str, runs: list[Run]) -> dict[str, Any] | None:
-    """The GPUs that the job has a process on, as they are now, and its summary. None if it has neither."""
+def job(state: NodeState, job_id: str, runs: list[Run]) -> dict[str, Any]:
+    """The GPUs that the job has a process on, as they are now, and its summary. It must have either."""
     uses = [use for use in state.uses if use.owner.job and use.owner.job == job_id]
-    if not uses and not runs:
-        return None
     indexes = {use.gpu for use in uses}
     places = (*indexes, None) if uses else ()
     findings = [each for each in state.findings if any(each.bears_on(gpu) for gpu in places)]
     document = heading(state.host, state.simulated) | {
         "job_id": job_id,
-        "user": (uses[0].owner.user if uses else runs[-1].user) or None,
+        "user": (runs[-1].user if runs else uses[0].owner.user) or None,
         "gpus": [_gpu(gpu, state) for gpu in state.gpus if gpu.index in indexes],
         "findings": [finding_entry(each, state.simulated) for each in findings],
         "summary": job_figures.summary(runs, time.time()) if runs else None,

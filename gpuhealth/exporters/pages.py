@@ -9,8 +9,9 @@ from typing import Any
 
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.devices.model import SourceState
-from gpuhealth.exporters import api, native
+from gpuhealth.exporters import api, native, views
 from gpuhealth.exporters.exposition import CONTENT_TYPE, Family, Renderer
+from gpuhealth.exporters.identity import Viewer
 from gpuhealth.exporters.job_shelf import JobShelf
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.exporters.web import Response
@@ -35,7 +36,10 @@ class Pages:
         self._lock = threading.Lock()
         self._renderer = Renderer()
         self._shelf = JobShelf()
-        self._made: dict[str, tuple[NodeState, Response]] = {}
+        self._made: dict[tuple[str, Viewer], Response] = {}
+        self._made_from = state
+        # Given a POST's path and its sender's uid, in a server's thread. Only the local socket takes one.
+        self.on_post: Callable[[str, int], Response] = lambda *_: Response(404, _TEXT, _INDEX)
 
     def configure(self, other_names: Sequence[Names], stale_seconds: float) -> None:
         self._names = (native.families, *other_names)
@@ -52,34 +56,42 @@ class Pages:
         stalled = SourceState("agent", None, "stale", state.monotonic)
         return NodeState(state.host, state.simulated, sources=(stalled,), monotonic=time.monotonic()), False
 
-    def _once(self, name: str, make: Callable[[NodeState], Response]) -> Response:
+    def _once(self, name: str, viewer: Viewer, make: Callable[[NodeState], Response]) -> Response:
         with self._lock:
-            state = self._fresh()[0]
-            if name not in self._made or self._made[name][0] is not state:
-                self._made[name] = state, make(state)
-            return self._made[name][1]
+            if (state := self._fresh()[0]) is not self._made_from:
+                self._made, self._made_from = {}, state
+            if (name, viewer) not in self._made:
+                self._made[name, viewer] = make(views.seen_by(viewer, state))
+            return self._made[name, viewer]
 
     def _render(self, state: NodeState) -> Response:
         return Response(
             200, CONTENT_TYPE, self._renderer.render(chain(*(each(state) for each in self._names)))
         )
 
-    def metrics(self) -> Response:
-        return self._once("metrics", self._render)
+    def metrics(self, viewer: Viewer) -> Response:
+        return self._once("metrics", viewer, self._render)
 
-    def _job(self, job_id: str) -> Response:
+    def _job(self, job_id: str, viewer: Viewer) -> Response:
         state = self._fresh()[0]
         try:
-            document = api.job(state, job_id, state.jobs.get(job_id) or self._shelf.read(job_id))
+            runs = state.jobs.get(job_id) or self._shelf.read(job_id)
         except CannotRunError as error:
             return _json(503, {"error": str(error)})
-        return _json(200, document) if document else _json(404, {"error": "That job is not on record here."})
+        owners = [each.user for each in runs] or [x.owner.user for x in state.uses if x.owner.job == job_id]
+        if not job_id or not owners:
+            return _json(404, {"error": "That job is not on record here."})
+        # An id can come round again, for another user.
+        if not viewer.may_see(owners[-1]):
+            return _json(403, {"error": f"Its record is withheld, since {viewer.withheld}."})
+        own = [each for each in runs if viewer.may_see(each.user)]
+        return _json(200, api.job(views.seen_by(viewer, state), job_id, own))
 
-    def answer(self, path: str) -> Response:
+    def answer(self, path: str, viewer: Viewer) -> Response:
         if path == "/metrics":
-            return self.metrics()
+            return self.metrics(viewer)
         if path == "/v1/status":
-            return self._once("status", lambda state: _json(200, api.status(state)))
+            return self._once("status", viewer, lambda state: _json(200, api.status(state)))
         if path in ("/healthz", "/health"):  # dcgm-exporter's probes use the second
             return (
                 Response(200, _TEXT, b"ok\n")
@@ -87,5 +99,5 @@ class Pages:
                 else Response(503, _TEXT, b"sampling has stalled\n")
             )
         if path.startswith("/v1/jobs/"):
-            return self._job(path.removeprefix("/v1/jobs/"))
+            return self._job(path.removeprefix("/v1/jobs/"), viewer)
         return Response(200 if path == "/" else 404, _TEXT, _INDEX)

@@ -61,6 +61,7 @@ class NodeState:
     slurm_mode: str = "observe"
     deeds: tuple[Deed, ...] = ()  # what was done in Slurm, or would have been
     monotonic: float = 0.0  # when it was put together
+    withheld: str = ""  # why this is only a part. exporters/views.py lists what anyone may see
 
     @cached_property
     def addresses(self) -> Mapping[int | None, str]:

@@ -21,6 +21,7 @@ from gpuhealth.core.config import Config
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.text import read_text
 from gpuhealth.slurm.controller import Node
+from gpuhealth.slurm.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -84,6 +85,7 @@ class Agents:
         self._port = settings.port or (own_port.isdecimal() and int(own_port)) or 9400
         self._tls: ssl.SSLContext | None = None
         self._authorisation = ""
+        self._credentials = Credentials(config.slurm)
         if settings.tls:
             try:
                 self._tls = ssl.create_default_context(cafile=settings.ca_file)
@@ -104,6 +106,8 @@ class Agents:
         try:
             name = f"[{host}]" if ":" in host else host
             head = f"Host: {name}:{self._port}\r\nConnection: close\r\n{self._authorisation}"
+            for header in self._credentials.headers(writer.get_extra_info("peername"), path).items():
+                head += f"{': '.join(header)}\r\n"
             writer.write(f"GET {path} HTTP/1.1\r\n{head}\r\n".encode())
             reply = bytearray()
             while part := await reader.read(2**18):
@@ -137,6 +141,8 @@ class Agents:
             try:
                 async with room:
                     got = await self._get(node, path, lookups)
+                if isinstance(got, Silence) and got.status == 403:
+                    got = Silence(self._credentials.explained(got.why), got.status)
                 answers[node.name] = got if isinstance(got, Silence) else read(node.name, got)
             except (ValueError, RecursionError, OverflowError, http.client.HTTPException):
                 answers[node.name] = Silence(
@@ -149,5 +155,6 @@ class Agents:
                 work = asyncio.gather(*(one(node, *limits) for node in nodes))
                 await asyncio.wait_for(work, self._settings.timeout)
 
+        self._credentials.try_once()
         asyncio.run(every())
         return answers

@@ -11,6 +11,7 @@ from gpuhealth.agent.jobs import LINGER_SECONDS, QUIET_SECONDS
 from gpuhealth.core.readings import unsupported
 from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.model import ThrottleTime
+from gpuhealth.exporters.identity import UNRESTRICTED
 from gpuhealth.exporters.pages import Pages
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.reports.job import render
@@ -184,11 +185,15 @@ def test_the_api_serves_an_ended_job_and_outlives_a_hung_disk(node):
     node.run(5, use(7, 0))
     node.jobs.store()
     pages = Pages(NodeState("node"))
-    assert json.loads(pages.answer("/v1/jobs/7").body)["summary"]["energy_joules"]["value"] == 2400
-    assert [pages.answer(f"/v1/jobs/{id}").status for id in ("8", "../findings", "")] == [404] * 3
+    assert (
+        json.loads(pages.answer("/v1/jobs/7", UNRESTRICTED).body)["summary"]["energy_joules"]["value"] == 2400
+    )
+    assert [pages.answer(f"/v1/jobs/{id}", UNRESTRICTED).status for id in ("8", "../findings", "")] == [
+        404
+    ] * 3
     os.mkfifo(stuck := files.directory() / "jobs/9.json")
-    assert pages.answer("/v1/jobs/9").status == 503
+    assert pages.answer("/v1/jobs/9", UNRESTRICTED).status == 503
     began = time.monotonic()
-    assert [pages.answer("/v1/jobs/9").status for _ in range(10)] == [503] * 10
+    assert [pages.answer("/v1/jobs/9", UNRESTRICTED).status for _ in range(10)] == [503] * 10
     assert time.monotonic() - began < 2
     stuck.write_text("")

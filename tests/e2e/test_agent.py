@@ -82,14 +82,14 @@ def test_jobs_on_shared_gpus_and_partitions_come_and_go(model, tmp_path):
         metrics = agent.until(
             lambda m: len(m.select("job_info")) == 3 and len(m.select("partition_matrix_active_ratio")) == 4
         )
-        assert metrics.labels("job_info", "gpu", "partition", "job_id", "user") == {
+        assert agent.metrics(local=True).labels("job_info", "gpu", "partition", "job_id", "user") == {
             ("0", "0", "7", ROOT),
             ("0", "0", "8", "54321"),
             ("1", "1", None, ROOT),
         }
         matrix = [metrics.value("partition_matrix_active_ratio", gpu=0, partition=n) for n in (0, 1)]
         assert matrix == pytest.approx([0.55, 0], abs=0.05)
-        status, text = agent.get("/v1/jobs/7")
+        status, text = agent.get("/v1/jobs/7", local=True)
         assert (status, [gpu["index"] for gpu in json.loads(text)["gpus"]]) == (200, [0])
         assert agent.get("/v1/jobs/9")[0] == 404
         agent.set("training:gpu=1,partition=0,job=9")

@@ -17,7 +17,7 @@ def test_each_job_gets_its_own_figures_and_faults(model, tmp_path):
     with Agent(tmp_path, model, *WORK, *FAULTS, shape="--gpus 4", config=CONFIG) as agent:
 
         def summary(job):
-            return json.loads(agent.get(f"/v1/jobs/{job}")[1]).get("summary")
+            return json.loads(agent.get(f"/v1/jobs/{job}", local=True)[1]).get("summary")
 
         wait_for(lambda: (found := summary(1)) and found["matrix_active_ratio"]["value"])
         own_fault = "xid:gpu=1,code=31" if model == "h100" else "kernel-log:gpu=1,rule=amdgpu.page-fault"
@@ -32,7 +32,7 @@ def test_each_job_gets_its_own_figures_and_faults(model, tmp_path):
         # The mean begins with samples from before the load.
         wait_for(lambda: model == "h100" or summary(1)["peak_ratio"]["value"] > 0.45, 30)
         spinning, idle = summary(2), summary(3)
-        live = agent.command("job", "1", "--json", "--model-flops=4e14", f"--agent={agent.address}")
+        live = agent.command("job", "1", "--json", "--model-flops=4e14", "--local")
     training = live.json["summary"]
     assert (live.status, live.json["simulated"], training["state"]) == (0, True, "running")
     shares = [

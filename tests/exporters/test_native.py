@@ -8,6 +8,7 @@ from gpuhealth.agent.users import MOST_USES, uses_of
 from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.model import Gpu, Process
 from gpuhealth.exporters.exposition import Family, Renderer
+from gpuhealth.exporters.identity import UNRESTRICTED
 from gpuhealth.exporters.pages import Pages
 from gpuhealth.exporters.state import NodeState
 from tests.support.agent import Metrics
@@ -40,15 +41,15 @@ def test_a_thousand_jobs_on_one_gpu_make_a_bounded_number_of_series():
 def test_a_page_is_made_once_a_sample_and_old_readings_vanish_if_sampling_stalls():
     pages = Pages(NodeState("node", gpus=(GPU,), verdict="pass", monotonic=time.monotonic()))
     pages.configure((), stale_seconds=3600)
-    assert pages.metrics() is pages.metrics()
-    assert Metrics(pages.metrics().body.decode()).value("gpu_power_watts") == 321.5
+    assert pages.metrics(UNRESTRICTED) is pages.metrics(UNRESTRICTED)
+    assert Metrics(pages.metrics(UNRESTRICTED).body.decode()).value("gpu_power_watts") == 321.5
     pages.publish(NodeState("node", gpus=(GPU,), verdict="pass", monotonic=time.monotonic() - 4000))
-    stalled = Metrics(pages.metrics().body.decode())
+    stalled = Metrics(pages.metrics(UNRESTRICTED).body.decode())
     assert (stalled.value("gpu_power_watts"), stalled.labels("node_verdict", "verdict")) == (
         None,
         {("unknown",)},
     )
-    assert pages.answer("/healthz").status == 503
+    assert pages.answer("/healthz", UNRESTRICTED).status == 503
 
 
 def test_lean_imports_leave_out_the_heavy_parts_and_spoil_no_later_import():

@@ -4,11 +4,14 @@ import http.client
 import json
 import os
 import signal
+import socket
 import subprocess
 import uuid
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpuhealth.exporters.local_socket import short_address
 from tests.support.command import GPUHEALTH, on_node, processes_marked, run, wait_for
 
 
@@ -99,8 +102,13 @@ class Agent:
             if event["event"] == name
         ]
 
-    def get(self, path):
+    def get(self, path, local=False):
+        """Over the network it is anonymous. On the local socket it is the agent's own user."""
         connection = http.client.HTTPConnection(self.address, timeout=30)
+        if local:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            with short_address(Path(self.env["GPUHEALTH_RUN_DIR"], "api.sock")) as address:
+                connection.sock.connect(address)
         try:
             connection.request("GET", path)
             response = connection.getresponse()
@@ -108,8 +116,8 @@ class Agent:
         finally:
             connection.close()
 
-    def metrics(self):
-        return Metrics(self.get("/metrics")[1])
+    def metrics(self, local=False):
+        return Metrics(self.get("/metrics", local)[1])
 
     def until(self, condition, seconds=60):
         """The first scrape for which the condition holds."""

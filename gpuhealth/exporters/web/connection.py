@@ -5,14 +5,16 @@ import selectors
 import socket
 import struct
 import time
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal
 
+from gpuhealth.exporters.identity import Viewer
 from gpuhealth.exporters.web.messages import Reply, Request
 
 if TYPE_CHECKING:
     from gpuhealth.exporters.web.tls import Tls
 
-Phase = Literal["handshake", "idle", "request", "password", "reply", "closing"]
+Phase = Literal["handshake", "idle", "request", "password", "identity", "reply", "closing"]
 
 _TLS_RECORD = 16 * 1024  # read whole, or OpenSSL would hold bytes that the selector cannot see
 _SEND_BUFFER = 128 * 1024  # the kernel doubles it; left alone, it grows to megabytes for each client
@@ -28,19 +30,25 @@ def wanted_event(error: OSError, phase: Phase) -> int | None:
 
 
 class Connection:
-    def __init__(self, client: socket.socket, peer: str, tls: "Tls | None", reply_seconds: float) -> None:
+    def __init__(
+        self, client: socket.socket, peer: str | int, tls: "Tls | None", reply_seconds: float
+    ) -> None:
+        """`peer` is an IP address, or on the local socket a uid."""
         client.setblocking(False)
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
-        # The kernel's copy of a reply that nobody reads would outlive the socket by minutes.
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(reply_seconds * 1000))
+        if client.family != socket.AF_UNIX:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # The kernel's copy of a reply that nobody reads would outlive the socket by minutes.
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(reply_seconds * 1000))
         self.socket: Any = client
         if tls:
             self.socket = tls.context.wrap_socket(client, server_side=True, do_handshake_on_connect=False)
         self.peer, self.tls = peer, tls
         self.events = 0  # that the selector watches for
         self.received = bytearray()
-        self.request: Request | None = None  # while its password is checked
+        self.request: Request | None = None  # while its password or its sender is checked
+        self.viewer: Future[Viewer] | None = None
+        self.has_certificate = False  # that the configured authority has signed
         self.reply: Reply | None = None
         self._unsent: list[memoryview] = []
         self._encrypted = tls is not None
@@ -62,6 +70,7 @@ class Connection:
             return False
         if self.tls and not self.tls.admits(self.socket.getpeercert()):
             raise ConnectionAbortedError
+        self.has_certificate = bool(self.socket.getpeercert())
         return True
 
     def receive(self) -> None:
@@ -77,7 +86,8 @@ class Connection:
         if self._encrypted:  # TLS cannot gather, so the head fills up its record from the body
             room = max(_TLS_RECORD - len(head), 0)
             head, body = head + body[:room], body[room:]
-        self.request, self.reply, self._unsent = None, reply, [memoryview(head), body]
+        self.request = self.viewer = None
+        self.reply, self._unsent = reply, [memoryview(head), body]
         self.enter("reply")
 
     def send(self) -> None:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 from wsgiref.handlers import format_date_time
 
+from gpuhealth.exporters.identity import CREDENTIAL_HEADER
+
 MAX_HEAD_BYTES = 16 * 1024
 _MAX_HEADERS = 100
 _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
@@ -34,6 +36,7 @@ class Request(NamedTuple):
     keep_alive: bool
     accepts_gzip: bool
     authorization: str
+    credential: str
 
 
 class Reply(NamedTuple):
@@ -83,6 +86,7 @@ def _parse(first: str, lines: list[str]) -> Request:
         persistent and not has_body,
         _accepts_gzip(headers.get("accept-encoding", "")),
         headers.get("authorization", ""),
+        headers.get(CREDENTIAL_HEADER.lower(), ""),
     )
 
 

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from gpuhealth.exporters.web.config import RateLimit, WebConfig
 from gpuhealth.exporters.web.messages import Reply, Request, Response, encode, refusal
 
-Handler = Callable[[str], Response]
-
 _SMALLEST_COMPRESSED = 1024
 _COMPRESSED_PAGES = 4
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
@@ -17,8 +15,8 @@ _CHALLENGE = 'WWW-Authenticate: Basic realm="gpuhealth", charset="UTF-8"\r\n'
 
 
 class Responder:
-    def __init__(self, handler: Handler, report: Callable[[str, str], None]) -> None:
-        self._handler, self._report = handler, report
+    def __init__(self, report: Callable[[str, str], None]) -> None:
+        self._report = report
         self._compressed: dict[str, tuple[bytes, bytes]] = {}
         self._limit = RateLimit()
         self._repaid_at = 0.0  # when every request so far will have been earned
@@ -36,23 +34,19 @@ class Responder:
         self._repaid_at = now + debt + limit.interval
         return False
 
-    def reply(self, request: Request, config: WebConfig) -> Reply | None:
-        """None while its password has yet to be checked."""
-        admitted = config.passwords is None or config.passwords.verdict(request.authorization)
-        if admitted is None:
-            return None
-        if not admitted:
+    def refuse(self, request: Request, config: WebConfig, is_admitted: bool) -> Reply:
+        if not is_admitted:
             return encode(refusal(401), request, config.headers + _CHALLENGE)
-        if request.method not in ("GET", "HEAD"):
-            return encode(refusal(405), request, config.headers + "Allow: GET, HEAD\r\n")
+        return encode(refusal(405), request, config.headers + "Allow: GET, HEAD\r\n")
+
+    def reply(self, request: Request, config: WebConfig, make: Callable[[], Response]) -> Reply:
         try:
-            return self._page(request, config.headers)
+            return self._page(request, config.headers, make())
         except Exception:
             self._report("handler", f"A request could not be answered.\n{traceback.format_exc()}")
             return encode(refusal(500), request, config.headers)
 
-    def _page(self, request: Request, headers: str) -> Reply:
-        response = self._handler(request.path)
+    def _page(self, request: Request, headers: str, response: Response) -> Reply:
         headers += "Vary: Accept-Encoding\r\n"
         if request.accepts_gzip and len(response.body) >= _SMALLEST_COMPRESSED:
             response = response._replace(body=self._compress(request.path, response.body))

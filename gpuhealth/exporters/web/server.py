@@ -11,28 +11,33 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
 from gpuhealth.core.errors import UsageError
+from gpuhealth.exporters.identity import ANONYMOUS, Caller, Viewer
+from gpuhealth.exporters.local_socket import peer_uid
 from gpuhealth.exporters.web.address import Address, listen
 from gpuhealth.exporters.web.background import Worker, start_thread
 from gpuhealth.exporters.web.config import WebConfig
 from gpuhealth.exporters.web.connection import Connection, Phase, wanted_event
-from gpuhealth.exporters.web.messages import BadRequestError, Request, encode, refusal, take_request
-from gpuhealth.exporters.web.responder import Handler, Responder
+from gpuhealth.exporters.web.messages import BadRequestError, Request, Response, encode, refusal, take_request
+from gpuhealth.exporters.web.responder import Responder
 
 _ACCEPTS_A_TURN = 16  # few, so that a client is served before the newcomers can push it out
 _FEW_CONNECTIONS = 8
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _EXHAUSTED_SECONDS = 0.1
 _REPORT_SECONDS = 60.0
+_UNCHECKED = Viewer("the agent could not check the caller's identity in time")
 
 
 @dataclass(frozen=True)
 class Limits:
     connections: int = 256
     request_seconds: float = 10.0  # for a handshake, for a request's head, and for its password check
+    identity_seconds: float = 2.0  # and then it gets what anyone may see
     reply_seconds: float = 30.0
     idle_seconds: float = 300.0
     held_bytes: int = 8 * 2**20  # of different pages, for clients that are slow to read them
@@ -40,6 +45,8 @@ class Limits:
     def seconds(self, phase: Phase) -> float:
         if phase == "idle":
             return self.idle_seconds
+        if phase == "identity":
+            return self.identity_seconds
         return self.reply_seconds if phase in ("reply", "closing") else self.request_seconds
 
 
@@ -52,17 +59,22 @@ class Server:
 
     def __init__(
         self,
-        address: Address,
+        address: Address | socket.socket,
         web_config: WebConfig,
-        handler: Handler,
+        handler: Callable[[str, Viewer], Response],
         *,
+        identify: Callable[[Caller], Viewer | Future[Viewer]] = lambda _: ANONYMOUS,
+        on_post: Callable[[str, int], Response] | None = None,
         on_problem: Callable[[str], object] = _print_problem,
         limits: Limits | None = None,
     ) -> None:
-        self._listener = listen(address)
-        self.address = Address(*self._listener.getsockname()[:2])
+        """In place of an address it takes the local socket, where `on_post` gets a path and a uid."""
+        self._listener = listen(address) if isinstance(address, Address) else address
+        self._is_local = self._listener.family == socket.AF_UNIX
+        self.address = None if self._is_local else Address(*self._listener.getsockname()[:2])
+        self._handler, self._identify, self._on_post = handler, identify, on_post
         self._config, self._limits, self._on_problem = web_config, limits or Limits(), on_problem
-        self._responder = Responder(handler, self._report)
+        self._responder = Responder(self._report)
         self._checker = Worker("gpuhealth-passwords", self._wake)
         self._connections: set[Connection] = set()
         self._reported: dict[str, float] = {}
@@ -126,7 +138,10 @@ class Server:
         now = time.monotonic()
         left = {each: each.since + self._limits.seconds(each.phase) - now for each in self._connections}
         for connection, seconds in left.items():
-            if seconds <= 0:
+            if seconds <= 0 and connection.phase == "identity":
+                self._advance(connection)
+                self._wake()  # so that its next deadline is seen
+            elif seconds <= 0:
                 self._drop(connection, reset=connection.phase != "idle")
         return min((seconds for seconds in left.values() if seconds > 0), default=None)
 
@@ -153,7 +168,7 @@ class Server:
     def _accept(self) -> None:
         for _ in range(_ACCEPTS_A_TURN):
             try:
-                client, (peer, *_) = self._listener.accept()
+                client, origin = self._listener.accept()
             except OSError as error:
                 if error.errno in _EXHAUSTED:
                     self._report("accept", f"Cannot accept a connection: {error.strerror}.")
@@ -164,9 +179,9 @@ class Server:
                 return
             if len(self._connections) >= self._limits.connections:
                 self._make_room()
-            self._admit(client, peer)
+            self._admit(client, peer_uid(client) if self._is_local else origin[0])
 
-    def _admit(self, client: socket.socket, peer: str) -> None:
+    def _admit(self, client: socket.socket, peer: str | int) -> None:
         tls = self._config.tls
         try:
             if tls:
@@ -214,7 +229,7 @@ class Server:
             return selectors.EVENT_WRITE if connection.received else selectors.EVENT_READ
         if connection.phase == "closing":
             connection.receive()
-        return 0 if connection.phase == "password" else selectors.EVENT_READ
+        return 0 if connection.request else selectors.EVENT_READ
 
     def _read(self, connection: Connection) -> None:
         try:
@@ -236,10 +251,35 @@ class Server:
         config = self._config
         if connection.tls is not config.tls:  # admitted under rules that no longer hold
             raise ConnectionAbortedError
-        if reply := self._responder.reply(request, config):
-            connection.start_reply(reply)
-        elif connection.phase != "password":
-            connection.enter("password")
+        is_admitted = config.passwords is None or config.passwords.verdict(request.authorization)
+        if is_admitted is None:
+            if connection.phase != "password":
+                connection.enter("password")
+        elif request.method == "POST" and self._on_post and isinstance(connection.peer, int):
+            make = partial(self._on_post, request.path, connection.peer)
+            connection.start_reply(self._responder.reply(request, config, make))
+        elif not is_admitted or request.method not in ("GET", "HEAD"):
+            connection.start_reply(self._responder.refuse(request, config, is_admitted))
+        elif viewer := self._viewer(connection, request, config):
+            make = partial(self._handler, request.path, viewer)
+            connection.start_reply(self._responder.reply(request, config, make))
+
+    def _viewer(self, connection: Connection, request: Request, config: WebConfig) -> Viewer | None:
+        """None while it is being looked up."""
+        if connection.viewer is None:
+            is_admitted = config.passwords is not None or connection.has_certificate
+            uid = connection.peer if isinstance(connection.peer, int) else None
+            caller = Caller(
+                request.path, is_admitted, uid, request.credential, connection.socket.getsockname()
+            )
+            if isinstance(found := self._identify(caller), Viewer):
+                return found
+            connection.viewer = found
+            connection.enter("identity")
+            found.add_done_callback(lambda _: self._wake())
+        if connection.viewer.done():
+            return connection.viewer.result()
+        return _UNCHECKED if time.monotonic() >= connection.since + self._limits.identity_seconds else None
 
     def _limit_held_pages(self) -> None:
         """The oldest pages go first. The newest stays, however large."""

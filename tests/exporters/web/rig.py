@@ -12,7 +12,7 @@ GET = b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n"
 PATIENCE = 20
 
 
-def pages(path):
+def pages(path, viewer):
     if path == "/broken":
         raise KeyError("a bug")
     return Response(200, "text/plain", PAGE if path == "/metrics" else path.encode())

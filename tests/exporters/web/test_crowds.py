@@ -74,7 +74,7 @@ def test_each_deadline_ends_a_connection(serve, connect, limit, sent):
 
 
 def test_slow_readers_cannot_hold_many_old_pages(serve, connect):
-    server = serve(handler=lambda _: Response(200, "text/plain", os.urandom(3 * 2**20)), reply_seconds=600)
+    server = serve(handler=lambda *_: Response(200, "text/plain", os.urandom(3 * 2**20)), reply_seconds=600)
     readers = [connect(server) for _ in range(6)]
     for reader in readers:
         reader.sendall(GET)

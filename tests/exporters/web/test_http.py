@@ -40,7 +40,7 @@ def test_gzip_only_when_accepted(serve, connect, accepted, compressed):
 def test_a_page_is_compressed_once_until_it_changes(serve, connect, monkeypatch):
     calls, real, page = [], zlib.compressobj, [PAGE]
     monkeypatch.setattr(zlib, "compressobj", lambda *a, **k: calls.append(1) or real(*a, **k))
-    client = connect(serve(handler=lambda _: Response(200, "text/plain", page[0])))
+    client = connect(serve(handler=lambda *_: Response(200, "text/plain", page[0])))
     for expected in (PAGE, PAGE, PAGE, PAGE + b"new"):
         page[0] = expected
         assert gzip.decompress(ask(client, "/", "Accept-Encoding: gzip")[2]) == expected
@@ -68,7 +68,7 @@ def test_requests_sent_ahead_are_answered_in_order(serve, connect):
 
 def test_a_page_larger_than_every_buffer_arrives_whole(serve, connect):
     page = PAGE * 60
-    assert ask(connect(serve(handler=lambda _: Response(200, "text/plain", page))))[2] == page
+    assert ask(connect(serve(handler=lambda *_: Response(200, "text/plain", page))))[2] == page
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_an_error_in_the_handler_is_a_500_reported_once(serve, connect, problems
 
 @pytest.mark.parametrize("result", [None, Response(200, "text/plain", "text")])
 def test_a_handler_that_returns_nonsense_is_a_500(serve, connect, result):
-    assert ask(connect(serve(handler=lambda _: result)))[0] == 500
+    assert ask(connect(serve(handler=lambda *_: result)))[0] == 500
 
 
 def test_configured_headers_and_rate_limit(serve, connect, configure):

@@ -48,7 +48,7 @@ def test_a_request_reads_the_same_in_any_pieces(path, size, end):
         received += sent[start : start + size]
         while request := take_request(received):
             requests.append(request)
-    assert (requests, received) == ([("GET", f"/{path}", True, True, "")] * 2, b"")
+    assert (requests, received) == ([("GET", f"/{path}", True, True, "", "")] * 2, b"")
 
 
 WORDS = [b"GET ", b"/%f", b" HTTP/1.1", b"\r\n", b"\n", b"\r", b"A:", b" ", b"a" * 9000]
