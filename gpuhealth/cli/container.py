@@ -89,7 +89,7 @@ def run(config_path: Path | None, program: tuple[str, ...], **request: Any) -> i
 @click.option("--shared", is_flag=True, help="As root: one copy of a catalogue image, for every user.")
 @config_option
 def pull(names: tuple[str, ...], everything: bool, shared: bool, config_path: Path | None) -> int:
-    """Fetch images into this node's store, following their tags."""
+    """Fetch images into this node's store, following their tags, and mend damaged layers."""
     from gpuhealth.containers import images
 
     if bool(names) == everything:
@@ -106,7 +106,7 @@ def pull(names: tuple[str, ...], everything: bool, shared: bool, config_path: Pa
             f"Every user can read a shared image, so {private[0]} must be in the catalogue first."
         )
     for source in dict.fromkeys(sources):
-        image = images.pull(settings, source, shared, progress=_say)
+        image = images.pull_and_check(settings, source, shared, _say)
         emit(printable(f"{image['reference']} {image['digest']}"))
     return 0
 

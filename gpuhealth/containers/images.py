@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuhealth.containers.archives import files, squashfs
 from gpuhealth.containers.reference import is_digest, parse
-from gpuhealth.containers.store import places, records, streams, upkeep, warm
+from gpuhealth.containers.store import inventory, places, records, streams, upkeep, warm
 from gpuhealth.containers.store.area import Area
 from gpuhealth.containers.store.build import Blob, Build, Progress
 from gpuhealth.containers.store.contents import Contents, oci_contents
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gpuhealth.containers.registry import Client
 
 __all__ = ["add_layer", "flatten", "keep", "listing", "obtain", "pack", "prepare_store"]
-__all__ += ["prune", "pull", "release", "remove", "resolve"]
+__all__ += ["prune", "pull", "pull_and_check", "release", "remove", "resolve"]
 
 Settings = dict[str, Any]
 Image = dict[str, Any]
@@ -152,6 +152,18 @@ def pull(
             return job.from_file(source)
         with closing(_client(settings, environment)) as client:
             return job.from_registry(source, digest, client)
+
+
+def pull_and_check(settings: Settings, source: str, shared: bool, progress: Progress) -> Image:
+    """Like `pull`, but compares every file of the layers that were there already, as a start cannot."""
+    image, own = pull(settings, source, shared, progress=progress), places.own_area(settings)
+    with explained(own):
+        damaged = [root for root in image["layers"] if not inventory.inspect(os.path.dirname(root), own)]
+    if not damaged:
+        return image
+    records.close_all(image["locks"])
+    # As for a writable container: a user cannot mend root's copy, and so needs their own.
+    return pull(settings, source, shared, writable=True, progress=progress)
 
 
 def obtain(

@@ -12,6 +12,8 @@ from gpuhealth.containers.store.disk import remove_tree
 from gpuhealth.containers.store.merged import status
 from gpuhealth.containers.store.records import Record
 
+_DAMAGED = ".damaged-"
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -56,6 +58,7 @@ class Area:
     def claim(self, key: str) -> Claim | None:
         """None while another has it. The claim's directory does not exist yet."""
         directory = f"{self.path}/work/{key}"
+        os.makedirs(f"{self.path}/work", 0o700, exist_ok=True)  # A cleaner takes it, as it is empty.
         descriptor = os.open(f"{directory}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             with suppress(BlockingIOError, FileNotFoundError):
@@ -78,14 +81,27 @@ class Area:
             claim.release()
 
     def sweep(self) -> None:
-        for key in {name.removesuffix(".lock") for name in os.listdir(f"{self.path}/work")}:
+        for key in {name.removesuffix(".lock") for name in self._list("work")}:
             if claim := self.claim(key):
                 claim.release()
+        for key in self._list("layers"):
+            if _DAMAGED in key:
+                self.evict(key)
+
+    def set_aside(self, key: str) -> None:
+        """Frees a damaged layer's place. Containers that run on it keep what is left, until they end."""
+        aside = f"{key}{_DAMAGED}{secrets.token_hex(4)}"
+        with suppress(FileNotFoundError):
+            os.rename(self.layer(key), self.layer(aside))
+            self.evict(aside)
 
     def write(self, folder: str, key: str, record: Record) -> None:
         with self.scratch() as aside:
             with open(aside, "wb") as file:
                 file.write(records.encode(record | {"key": [key]}))
+                if folder == "kept":  # The others can be made again.
+                    file.flush()
+                    os.fsync(file.fileno())
             os.chmod(aside, 0o644)
             os.rename(aside, records.path_of(f"{self.path}/{folder}", key))
 

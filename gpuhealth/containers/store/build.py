@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from gpuhealth.containers.store import BadLayer, records, streams
+from gpuhealth.containers.store import BadLayer, checks, inventory, records, streams
 from gpuhealth.containers.store.area import Area, Claim
-from gpuhealth.containers.store.disk import free_bytes, remove_tree, size_text
+from gpuhealth.containers.store.disk import free_bytes, size_text, sync
 from gpuhealth.containers.store.settle import settle
 from gpuhealth.containers.store.streams import Chunks
 from gpuhealth.containers.store.unpack import Unpacked, unpack
@@ -59,14 +60,19 @@ class Build:
         self._started, self._next_report = time.monotonic(), float(_FIRST_REPORT_SECONDS)
         self._claims: dict[str, Claim] = {}
         self._held: dict[str, int] = {}
+        self._finished: list[str] = []  # and not yet in their places
 
     def run(self, blobs: Sequence[Blob], base: Sequence[str] = ()) -> tuple[list[str], list[int]]:
         """The layers' keys and locks. `base` is the directories that they will lie on."""
         keys = chain(blobs, base[-1].split("/")[-2] if base else "")
         try:
-            missing = {key: blob for key, blob in zip(keys, blobs, strict=True) if not self._hold(key)}
+            missing = {key: blob for key, blob in zip(keys, blobs, strict=True) if not self._hold_whole(key)}
             if missing:
                 self._area.sweep()
+                if damaged := sum(os.path.isdir(self._area.layer(key)) for key in missing):
+                    self._progress(
+                        f"This node's copy of {self._title} has {counted(damaged, 'damaged layer')}."
+                    )
                 self._spend(sum(self._area.stored(key).size for key in self._held))
                 self._make_room(sum(blob.size for blob in missing.values()))
                 amount = f"{len(missing)} of {counted(len(keys), 'layer')}, {size_text(self._total)}"
@@ -86,6 +92,11 @@ class Build:
         if (descriptor := records.hold(self._area.layer(key))) is not None:
             self._held[key] = descriptor
         return descriptor is not None
+
+    def _hold_whole(self, key: str) -> bool:
+        if self._hold(key) and not checks.are_whole([self._area.layer(key)], self._area.path):
+            os.close(self._held.pop(key))
+        return key in self._held
 
     def _too_large(self) -> UsageError:
         limit = size_text(self._settings["max_unpacked"])
@@ -117,13 +128,18 @@ class Build:
         with ThreadPoolExecutor(self._settings["parallel_layers"]) as pool:
             try:
                 futures = {key: pool.submit(self._stage, key, blob) for key, blob in missing.items()}
-                lower = list(base)
-                for key in keys:
-                    if key in futures and (layer := self._await(futures[key], list(futures.values()))):
-                        self._publish(key, missing[key], layer, lower)
-                    lower.append(f"{self._area.layer(key)}/root")
+                for key, future in futures.items():
+                    if not future.done():
+                        self._publish()
+                    if layer := self._await(future, list(futures.values())):
+                        lower = [*base, *map(self._root_of, keys[: keys.index(key)])]
+                        self._finish(key, missing[key], layer, lower)
             finally:
                 self._stop.set()
+                self._publish()
+
+    def _root_of(self, key: str) -> str:
+        return f"{self._claims[key].directory if key in self._finished else self._area.layer(key)}/root"
 
     def _await(
         self, wanted: Future[Unpacked | None], every: list[Future[Unpacked | None]]
@@ -148,7 +164,7 @@ class Build:
         while (claim := self._area.claim(key)) is None:
             if self._stop.wait(0.05):
                 raise _Abandoned
-        if self._hold(key):
+        if self._hold_whole(key):
             claim.release()
             self._spend(self._area.stored(key).size)
             return None
@@ -184,7 +200,7 @@ class Build:
                     self._fetched += len(chunk)
                 yield chunk
 
-    def _publish(self, key: str, blob: Blob, layer: Unpacked, lower: list[str]) -> None:
+    def _finish(self, key: str, blob: Blob, layer: Unpacked, lower: list[str]) -> None:
         try:
             settle(layer, lower)
         except BadLayer as problem:
@@ -192,14 +208,21 @@ class Build:
         directory = self._claims[key].directory
         size = layer.size + (blob.size if os.path.exists(f"{directory}/blob") else 0)
         facts = {"size": [str(size)], "depth": [str(len(lower))], "content": [blob.name]}
-        for name, content in (("facts", records.encode(facts)), ("lock", b"\n")):
-            with open(f"{directory}/{name}", "wb") as file:
-                file.write(content)
+        inventory.begin(directory, facts)
+        Path(directory, "lock").write_bytes(b"\n")
         for name in os.listdir(directory):
-            os.chmod(f"{directory}/{name}", 0o755 if name == "root" else 0o644)
+            os.chmod(f"{directory}/{name}", 0o755 if name in ("root", "canary") else 0o644)
         os.chmod(directory, 0o755)
-        remove_tree(self._area.layer(key))  # What is there could not be held, so it is damaged.
-        os.rename(directory, self._area.layer(key))
-        if not self._hold(key):
-            raise CannotRunError(f"Cannot lock {self._area.layer(key)}.")
-        self._claims.pop(key).release()
+        self._finished.append(key)
+
+    def _publish(self) -> None:
+        """Only what is on the disk gets its name, so a power cut leaves a layer whole or absent."""
+        finished, self._finished = self._finished, []
+        if finished:
+            sync(self._area.path)
+        for key in finished:
+            self._area.set_aside(key)
+            os.rename(self._claims[key].directory, self._area.layer(key))
+            if not self._hold(key):
+                raise CannotRunError(f"Cannot lock {self._area.layer(key)}.")
+            self._claims.pop(key).release()

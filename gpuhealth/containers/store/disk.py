@@ -1,5 +1,6 @@
 """The file system under the store: whether it will do, its errors, and removing trees from it."""
 
+import ctypes
 import errno
 import os
 import re
@@ -25,6 +26,16 @@ def free_bytes(directory: str) -> int:
     found = os.statvfs(directory)
     # A tmpfs with no limit reports no blocks at all.
     return found.f_bavail * found.f_frsize if found.f_blocks else 2**62
+
+
+def sync(directory: str) -> None:
+    """Its whole file system, which is far quicker than each file, and cannot wait on another's server."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), directory)
+    finally:
+        os.close(descriptor)
 
 
 def _file_system(directory: str) -> str:

@@ -83,7 +83,7 @@ def _visible_areas(settings: Settings) -> list[Area]:
 
 def _changeable_areas(settings: Settings) -> list[Area]:
     areas = _visible_areas(settings)
-    return [x for x in areas if os.path.isdir(f"{x.path}/work") and (os.geteuid() == 0 or not x.shared)]
+    return [x for x in areas if os.path.isdir(x.path) and (os.geteuid() == 0 or not x.shared)]
 
 
 def keep(settings: Settings, name: str, image: Image) -> None:

@@ -10,7 +10,7 @@ import os
 import time
 
 from gpuhealth.containers.reference import parse
-from gpuhealth.containers.store import records
+from gpuhealth.containers.store import checks, records
 from gpuhealth.containers.store.places import own_area, shared_area, user_directory
 
 TYPE_CHECKING = False
@@ -80,8 +80,9 @@ def resolved(settings: Settings, source: str) -> str | None:
 
 
 def open_image(settings: Settings, record: records.Record) -> Image | None:
-    """The record's image with its layers held. None if one has gone."""
-    areas = {"own": own_area(settings), "shared": shared_area(settings)}
+    """The record's image with its layers held. None if one has gone or is damaged."""
+    own = own_area(settings)
+    areas = {"own": own, "shared": shared_area(settings)}
     layers: list[str] = []
     locks: list[int] = []
     for layer in record["layer"]:
@@ -92,6 +93,9 @@ def open_image(settings: Settings, record: records.Record) -> Image | None:
             return None
         locks.append(descriptor)
         layers.append(f"{areas[whose]}/layers/{key}/root")
+    if not checks.are_whole([os.path.dirname(layer) for layer in layers], own):
+        records.close_all(locks)
+        return None
     return {name: record[name][0] for name in ("reference", "digest", "workdir", "kind")} | {
         "layers": layers,
         "env": record.get("env", []),
@@ -152,5 +156,8 @@ def cached_with_layer(settings: Settings, image: Image, path: str) -> Image | No
     layer = f"{area}/layers/{record['layer'][0].partition(':')[2]}"
     descriptor = records.hold(layer)
     if descriptor is None:
+        return None
+    if not checks.are_whole([layer], area):
+        os.close(descriptor)
         return None
     return image | {"layers": [*image["layers"], f"{layer}/root"], "locks": [*image["locks"], descriptor]}
