@@ -26,6 +26,7 @@ def _strings(value: object) -> list[str]:
 def details_of(reference: str, digest: str, kind: str, process: Mapping[str, Any]) -> Record:
     """`process` has the keys of an OCI configuration's `config`. Values of the wrong type are dropped."""
     labels, workdir = process.get("Labels"), process.get("WorkingDir")
+    volumes = process.get("Volumes")
     labels = {k: v for k, v in labels.items() if isinstance(v, str)} if isinstance(labels, dict) else {}
     return {
         "reference": [reference],
@@ -34,6 +35,7 @@ def details_of(reference: str, digest: str, kind: str, process: Mapping[str, Any
         "workdir": [workdir if isinstance(workdir, str) else ""],
         "env": [variable for variable in _strings(process.get("Env")) if variable.find("=") > 0],
         "entrypoint": _strings(process.get("Entrypoint")),
+        "volume": _strings(list(volumes)) if isinstance(volumes, dict) else [],
         "label": list(labels),
         "label_value": list(labels.values()),
     }

@@ -89,7 +89,11 @@ def _changeable_areas(settings: Settings) -> list[Area]:
 def keep(settings: Settings, name: str, image: Image) -> None:
     """Pins the image's layers until `release`. Call it while the image's locks are open."""
     area = own_area(settings)
-    process = {"Env": image["env"], "WorkingDir": image["workdir"]}
+    process = {
+        "Env": image["env"],
+        "WorkingDir": image["workdir"],
+        "Volumes": dict.fromkeys(image["volumes"]),
+    }
     process |= {"Entrypoint": image["entrypoint"], "Labels": image["labels"]}
     layers = [
         f"{'own' if layer.startswith(area.path + '/') else 'shared'}:{layer.split('/')[-2]}"

@@ -1,7 +1,7 @@
 """Finding an image that is already unpacked. Runs at each container's start, so it imports almost nothing.
 
 An image is a plain dict: reference, digest, layers (directories, lowest first), env, workdir, entrypoint,
-labels, shared, kind, and locks (descriptors that keep eviction off the layers while any process has them).
+volumes, labels, shared, kind, and locks (descriptors that keep eviction off the layers while they are open).
 """
 
 from __future__ import annotations
@@ -100,6 +100,7 @@ def open_image(settings: Settings, record: records.Record) -> Image | None:
         "layers": layers,
         "env": record.get("env", []),
         "entrypoint": record.get("entrypoint", []),
+        "volumes": record.get("volume", []),
         "labels": dict(zip(record.get("label", []), record.get("label_value", []), strict=False)),
         "shared": record["layer"][0].startswith("shared:"),
         "locks": locks,

@@ -103,7 +103,8 @@ def test_every_file_of_a_large_image_is_compared(settings, source, large, monkey
     if occasion == "restart":
         monkeypatch.setattr(checks, "boot_id", lambda: "another")
     elif occasion == "week":
-        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 7 * DAY)
+        later = time.time() + 7 * DAY
+        monkeypatch.setattr(time, "time", lambda: later)
     else:
         records.close_all(images.pull_and_check(settings, source, False, print)["locks"])
     assert tree(root_of(settings, source)) == whole
