@@ -52,8 +52,10 @@ def _verify(settings: config.Config, records: jobs.Records, as_json: bool) -> in
     from gpuhealth.fleet import campaign, comparison, run_files
 
     request = campaign.plan_run(settings, "sdc", [], None, None)
-    request.nodes = in_order([*records.runs, *records.missing])
-    request.gpus = {name: used for name, runs in records.runs.items() if (used := jobs.gpus_used(runs))}
+    # A requeued job carries on from what its earlier runs computed.
+    ran = records.runs | {x: runs for x, runs in records.earlier.items() if not all(y.refused for y in runs)}
+    request.nodes = in_order([*ran, *records.missing])
+    request.gpus = {name: used for name, runs in ran.items() if (used := jobs.gpus_used(runs))}
     files = run_files.RunFiles(run_files.new_directory())
     files.begin(request)
     survey = comparison.judge(surveys.carry_out(settings, files, request), settings.speed)
@@ -118,9 +120,14 @@ def command(
             body = {"job_id": job_id, "summary": None, "error": str(error)}
             emit(json.dumps(heading(socket.gethostname(), is_simulated()) | body, indent=2))
         raise
+    now = time.time()
     summary, nodes_own = whole_job.summary(
-        records.runs, records.missing, records.doubt, time.time(), precision, model_flops
+        records.runs, records.missing, records.doubt, now, precision, model_flops
     )
+    summary = whole_job.with_earlier_runs(
+        summary, nodes_own[0]["node"], records.earlier, records.earlier_missing, now
+    )
+    summary["slurm_state"] = records.state or None
     document = heading(summary["host"], summary["simulated"])
     document |= {"job_id": job_id, "summary": summary, "nodes": nodes_own}
     emit(json.dumps(document, indent=2) if as_json else job.render(summary))

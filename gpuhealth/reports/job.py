@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gpuhealth.core.hostlist import fold
 from gpuhealth.core.text import counted
 from gpuhealth.reports.job_line import MAIN_FIGURES, percent
-from gpuhealth.reports.page import Page
+from gpuhealth.reports.page import Page, grouped
 from gpuhealth.reports.wording import duration, moment
 
 Summary = Mapping[str, Any]
@@ -50,6 +51,17 @@ def _name(gpu: Summary) -> str:
     return f"{_node(gpu)}{gpu['pci'] if gpu['index'] is None else gpu['index']}{part}"
 
 
+def _outcome(run: Summary) -> Iterator[str]:
+    """Slurm gives the epilog 0:0 also for a job that it has cancelled, timed out or requeued."""
+    state, (status, _, signal) = run.get("slurm_state"), (run["exit"] or "").partition(":")
+    if state and state != "RUNNING":
+        yield f"{state} in Slurm"
+    if signal not in ("", "0"):
+        yield f"killed by signal {signal}"
+    elif status and (status != "0" or state == "COMPLETED"):
+        yield f"exit status {status}"
+
+
 def _times(run: Summary) -> str:
     began = "Start not known" if run["started"] is None else f"Started {moment(run['started'])}"
     if run["ended"] is not None:
@@ -57,7 +69,7 @@ def _times(run: Summary) -> str:
     else:
         end = f"{'running at' if run['state'] == 'running' else 'last seen'} {moment(run['updated'])}"
     length = "" if run["seconds"] is None else f" ({duration(run['seconds'])})"
-    return f"{began}, {end}{length}" + (f", exit status:signal {run['exit']}" if run["exit"] else "")
+    return ", ".join([began, end + length, *_outcome(run)])
 
 
 def _cells(of: Summary) -> Iterator[str]:
@@ -127,8 +139,19 @@ def _least_busy(page: Page, gpus: Sequence[Summary]) -> list[Summary]:
     return sorted(gpus, key=lambda gpu: gpu["busy_ratio"]["value"] or 0)[: _MOST_ROWS // 4]
 
 
+def _earlier_runs(page: Page, summary: Summary) -> None:
+    missing = summary.get("earlier_missing", {})
+    if summary["earlier_runs"] or missing:
+        page.gap()
+        page.line(f"This is the job's latest run on {summary['host']}. Before it:")
+    for run in summary["earlier_runs"]:
+        page.paragraph(f"{_node(run)} {_times(run)}. {run['reason']}".lstrip(), "  ")
+    for why, names in grouped((why, name) for name, why in missing.items()).items():
+        page.paragraph(f"No record from {fold(names)}, where it may have run: {why}.", "  ")
+
+
 def render(summary: Summary) -> str:
-    page, gpus, earlier = Page(), summary["gpus"], summary["earlier_runs"]
+    page, gpus = Page(), summary["gpus"]
     owner = f" of {summary['user']}" if summary["user"] else ""
     label = " (SIMULATED: these are not a real GPU's figures)" * summary["simulated"]
     page.line(f"Job {summary['job_id']}{owner} on {summary['host']}{label}", bold=True)
@@ -146,9 +169,5 @@ def render(summary: Summary) -> str:
     page.line(f"Node or code: {_ANSWERS[summary['answer']]}", bold=True)
     page.paragraph(summary["reason"])
     _evidence(page, summary)
-    if earlier:
-        page.gap()
-        page.line(f"This is the job's latest run on {summary['host']}. Before it:")
-    for run in earlier:
-        page.paragraph(f"{_node(run)} {_times(run)}. {run['reason']}".lstrip(), "  ")
+    _earlier_runs(page, summary)
     return str(page)

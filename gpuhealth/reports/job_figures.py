@@ -131,7 +131,7 @@ def devices_of(run: Run) -> list[Device]:
     return sorted([*run.devices, *map(Device, unseen)], key=lambda each: (each.pci, each.partition or 0))
 
 
-def _outline(run: Run, now: float) -> dict[str, Any]:
+def outline(run: Run, now: float) -> dict[str, Any]:
     verdict, reason = answer(run, now)
     return {
         "state": "ended" if run.ended is not None else "unknown" if is_stale(run, now) else "running",
@@ -174,11 +174,11 @@ def summary(
         "user": run.user or None,
         "host": run.host,
         "simulated": run.simulated,
-        **_outline(run, now),
+        **outline(run, now),
         "watched_seconds": min(run.watched_seconds, run.seconds),
         "precision": precision,
         **figures(devices_of(run)),
         "gpus": gpus,
         "unused_partitions": _unused_partitions(run),
-        "earlier_runs": [_outline(each, now) for each in runs[:-1]],
+        "earlier_runs": [outline(each, now) for each in runs[:-1]],
     }

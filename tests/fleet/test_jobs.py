@@ -3,14 +3,20 @@
 import contextlib
 import os
 import subprocess
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import UsageError
-from gpuhealth.fleet import cluster
+from gpuhealth.fleet import cluster, job_history, jobs
+from gpuhealth.fleet.agents import Silence
 from gpuhealth.fleet.srun import Srun
+from gpuhealth.slurm.controller import ControllerError, Node
+from gpuhealth.store.job_summary import Run
 from tests.support.command import run
 
 ARRAY = "21_0|24|RUNNING|node1\n21_1|21|RUNNING|node2\n"
@@ -58,3 +64,74 @@ def test_root_joins_a_job_as_its_owner_and_keeps_its_secrets(monkeypatch):
     assert options == ["--jobid=22", "--het-group=1"]
     with contextlib.closing(Srun(controller, Config(), [], [], owner)) as srun:
         assert (srun.wait(30), srun.lines) == (True, ["65534 65533 none"])
+
+
+def slurm(monkeypatch, queue="", accounting=None, **records):
+    """Gathers job 7. `queue` is its state, nodes and restarts; a node with no record answers 404."""
+
+    def answer(program, *arguments):
+        state, nodes, restarts = queue.split("|") if queue else ("", "", "")
+        if program == "squeue" and queue:
+            is_long = arguments[-1].startswith("--Format")
+            return f"7 {restarts} {day(5)}\n" if is_long else f"7|7|{state}|{nodes}\n"
+        if program == "squeue" or accounting is None:
+            raise ControllerError("Invalid job id" if program == "squeue" else "accounting is disabled")
+        if "--duplicates" in arguments:
+            return "".join(f"7|{day(a)}|{day(b)}|{node}|{user}|a|b\n" for a, b, node, user in accounting)
+        return f"7|7|COMPLETED|{accounting[-1][2]}\n"
+
+    listed = [Node(f"node{number}", frozenset(), gpus=1) for number in range(1, 5)]
+    controller = SimpleNamespace(run=answer, nodes=lambda: listed, site=SimpleNamespace(conf="x", node="x"))
+    monkeypatch.setattr(cluster, "connect", lambda _: controller)
+    none = Silence("none", 404)
+    monkeypatch.setattr(jobs, "ask_for_runs", lambda _, x, __: {y.name: records.get(y.name, none) for y in x})
+    found = jobs.gather(Config(), "7", [])
+    return [" ".join(each) for each in (found.runs, found.missing, found.earlier, found.earlier_missing)]
+
+
+def at(days):
+    return 1_800_000_000 + days * 86400
+
+
+def day(days):
+    return datetime.fromtimestamp(at(days)).isoformat(timespec="seconds")
+
+
+def ran(start, end, ended_by="epilog"):
+    return [Run("7", "", "", False, at(start), at(end), "", "prolog", at(end), ended_by)]
+
+
+@pytest.mark.parametrize("older", [(0, 1, "node1", 1000), (3, 4, "node1", 1001)])
+def test_an_older_job_with_the_same_id_is_no_earlier_run(monkeypatch, older):
+    accounting = [older, (4, 5, "node2", 1000), (5, 6, "node3", 1000)]
+    records = {"node1": ran(*older[:2]), "node2": ran(4, 5), "node3": ran(5.1, 6)}
+    assert slurm(monkeypatch, "", accounting, **records) == ["node3", "", "node2", ""]
+    assert slurm(monkeypatch, "RUNNING|node[1,3]|0", **records) == ["node3", "node1", "", ""]
+
+
+def test_a_dead_node_of_an_earlier_run_is_named_and_decides_nothing(monkeypatch):
+    accounting, records = (
+        [(4, 5, "node1", 0), (5, 6, "node2", 0)],
+        {"node1": Silence("down"), "node2": ran(5, 6)},
+    )
+    for known in (accounting, accounting[:1], None):  # accounting may lag, or be absent
+        assert slurm(monkeypatch, "RUNNING|node2|1", known, **records) == ["node2", "", "", "node1"]
+
+
+def test_the_runs_of_a_job_that_slurm_has_forgotten_are_told_apart_by_time(monkeypatch):
+    records = {"node1": ran(4, 5, "reboot"), "node2": ran(5.1, 6), "node3": ran(5.5, 6)}
+    assert slurm(monkeypatch, **records) == ["node2 node3", "", "node1", ""]
+
+
+def test_a_job_that_waits_to_run_again_shows_its_last_run(monkeypatch):
+    accounting = [(3, 4, "node1", 0), (4, 5, "node2", 0), (5, 5, "None assigned", 0)]
+    records = {"node1": ran(3, 4), "node2": ran(4.1, 5)}
+    assert slurm(monkeypatch, "PENDING||2", accounting, **records) == ["node2", "", "node1", ""]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.lists(st.sampled_from(["7", day(1), "0001-01-01", "n[1-", "n1", "", "\n"]) | st.text())))
+def test_any_answer_of_slurms_gives_a_history(rows):
+    for separator in "| ":
+        said = saying("\n".join(map(separator.join, rows)))
+        assert job_history.find(said, cluster.Job("7", "RUNNING", ["n1"])).latest == {"n1"}

@@ -63,3 +63,19 @@ def summary(
     for key in ("gpus", "faults", "earlier_runs"):
         whole[key] = [each | {"node": name} for name, own in nodes.items() for each in own[key]]
     return whole, each_node
+
+
+def with_earlier_runs(
+    whole: Mapping[str, Any],
+    node: str,
+    runs: Mapping[str, list[Run]],
+    missing: Mapping[str, str],
+    now: float,
+) -> dict[str, Any]:
+    """Those on other nodes than the latest run's, of which `node` is one."""
+    listed = whole["earlier_runs"]
+    if runs:
+        listed = [{"node": node} | each for each in listed]
+        listed += [job_figures.outline(run, now) | {"node": x} for x in in_order(runs) for run in runs[x]]
+        listed.sort(key=lambda each: each["started"] or 0)
+    return {**whole, "earlier_runs": listed, "earlier_missing": dict(missing)}
