@@ -18,6 +18,10 @@ def _budget(text: str) -> str:
     return text.replace(" ", "")
 
 
+def _count(budget: str, nodes: int) -> int:
+    return max(1, int(float(budget[:-1]) * nodes / 100 + 1e-9)) if budget.endswith("%") else int(budget)
+
+
 def _program(text: str) -> str:
     if not text.startswith("/"):
         raise ValueError("the absolute path of a program")
@@ -50,7 +54,17 @@ class Slurm:
     mode: Literal["observe", "enforce"] = setting(
         "observe", "observe only records what would have been done."
     )
-    max_drained: str = setting("5%", "The most nodes that we drain, in the whole cluster.", parse=_budget)
+    max_drained: str | None = setting(
+        None,
+        "The most nodes that we keep drained, in the whole cluster. Default: 25%, or up to 4 in a small one.",
+        parse=_budget,
+    )
+    max_drained_per_hour: str | None = setting(
+        None,
+        "The most of those that were drained in the last hour. Default: 5% and at least 2, "
+        "or no limit if max_drained is set.",
+        parse=_budget,
+    )
     allow_simulated: bool = setting(False, "Let a simulated node's findings drain it.")
     kill_leftovers: bool = setting(False, "Let the epilog kill the ended job's processes on its GPUs.")
     leftover_grace: float = _time(15, "How long the epilog waits for them to go.", low=0)
@@ -71,6 +85,11 @@ class Slurm:
     idle_test: IdleTest = IdleTest()
 
     def budget(self, nodes: int) -> int:
-        if self.max_drained.endswith("%"):
-            return max(1, int(float(self.max_drained[:-1]) * nodes / 100 + 1e-9))
-        return int(self.max_drained)
+        if self.max_drained:
+            return _count(self.max_drained, nodes)
+        return max(_count("25%", nodes), min(4, (nodes + 1) // 2))
+
+    def hourly_budget(self, nodes: int) -> int:
+        if given := self.max_drained_per_hour or self.max_drained:
+            return _count(given, nodes)
+        return max(2, _count("5%", nodes))

@@ -10,31 +10,44 @@ import random
 import re
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from gpuhealth.core.slurm_settings import Slurm
-from gpuhealth.slurm.controller import Controller, ControllerError, Node
+from gpuhealth.slurm.controller import Controller, ControllerError, Node, dated
 
-Outcome = Literal["drained", "already-out", "over-budget"]
+Limit = Literal["max_drained", "max_drained_per_hour"]
+Outcome = Literal["drained", "already-out"] | Limit  # or the limit that is used up
+LIMITS = get_args(Limit)
 
 _CLAIM = re.compile(r" ?gpuhealth-claim:([0-9]{1,9}):([0-9]{1,12})$")
 _CHOOSING = 0
 # A dead node's claim must end. This is far beyond the clock skew at which Slurm's own credentials fail.
 _CLAIM_SECONDS = 900
 _WAIT_SECONDS = 15
+_HOUR = 3660  # a reason's time is cut to the minute
 
 
 @dataclass(frozen=True)
 class Usage:
     drained: int
     allowed: int
+    in_the_hour: int
+    allowed_in_the_hour: int
     size: int  # the nodes of which a share is taken
 
     @classmethod
     def of(cls, nodes: list[Node], settings: Slurm) -> "Usage":
         """A share is of the nodes with GPUs: a share of them all could be every one of those."""
         size = sum(node.has_gpus for node in nodes) or len(nodes)
-        return cls(sum(node.is_ours for node in nodes), settings.budget(size), size)
+        times, now = [node.drained_at or 0 for node in nodes if node.is_ours], time.time()
+        lately = sum(abs(now - each) < _HOUR for each in times)
+        return cls(len(times), settings.budget(size), lately, settings.hourly_budget(size), size)
+
+    def used_up(self, ahead: int = 0) -> Limit | None:
+        """The limit that leaves no room for a drain, once so many others have been made."""
+        if self.drained + ahead >= self.allowed:
+            return "max_drained"
+        return "max_drained_per_hour" if self.in_the_hour + ahead >= self.allowed_in_the_hour else None
 
 
 def _ticket(node: Node) -> int | None:
@@ -60,18 +73,18 @@ def drain(controller: Controller, settings: Slurm, reason: str, exempt: bool = F
     """Call it under the node's lock. After a ControllerError the claim stays: a drain may be under way."""
     nodes = controller.nodes()
     own, usage = controller.own(nodes), Usage.of(nodes, settings)
-    has_room = exempt
-    if not (exempt or own.is_out or usage.drained >= usage.allowed):
-        own, has_room = _queue(controller, settings, own)
-    if has_room and not own.is_out:
-        controller.update(state="DRAIN", reason=reason, comment=_comment(own, None))
-        return "drained"
-    withdraw_claim(controller, own)
-    return "already-out" if own.is_out else "over-budget"
+    limit = None if exempt else usage.used_up()
+    if not (exempt or own.is_out or limit):
+        own, limit = _queue(controller, settings, own)
+    if refusal := "already-out" if own.is_out else limit:
+        withdraw_claim(controller, own)
+        return refusal
+    controller.update(state="DRAIN", reason=dated(reason, time.time()), comment=_comment(own, None))
+    return "drained"
 
 
-def _queue(controller: Controller, settings: Slurm, own: Node) -> tuple[Node, bool]:
-    """The node as last read, and whether there is room for it."""
+def _queue(controller: Controller, settings: Slurm, own: Node) -> tuple[Node, Limit | None]:
+    """The node as last read, and the limit that leaves no room for it."""
     controller.update(comment=_comment(own, _CHOOSING))
     nodes = controller.nodes()
     ticket = 1 + max(_ticket(node) or 0 for node in nodes)
@@ -82,15 +95,14 @@ def _queue(controller: Controller, settings: Slurm, own: Node) -> tuple[Node, bo
         own, usage = controller.own(nodes), Usage.of(nodes, settings)
         tickets = {node.name: _ticket(node) for node in nodes}
         if own.is_out:
-            return own, False
+            return own, None
         if tickets[own.name] != ticket:
             raise ControllerError("something else has rewritten the node's Comment, which held our claim")
         # A node that starts choosing after this will see our ticket, and take a higher one.
         undecided &= {name for name, other in tickets.items() if other == _CHOOSING}
-        ahead = usage.drained + sum(bool(x and (x, name) < (ticket, own.name)) for name, x in tickets.items())
-        if ahead + len(undecided) < usage.allowed:
-            return own, True
-        if ahead >= usage.allowed or time.monotonic() > deadline:
-            return own, False
+        ahead = sum(bool(x and (x, name) < (ticket, own.name)) for name, x in tickets.items())
+        at_worst = usage.used_up(ahead + len(undecided))
+        if not at_worst or usage.used_up(ahead) or time.monotonic() > deadline:
+            return own, at_worst
         time.sleep(random.uniform(pause, 2 * pause))
         pause = min(2 * pause, 1)

@@ -1,5 +1,6 @@
 """Asks and tells the controller, through scontrol and squeue, each time with a deadline."""
 
+import calendar
 import contextlib
 import os
 import re
@@ -14,6 +15,9 @@ HELD = f"{PREFIX} held"
 
 _FIELD = re.compile(r"^   ([A-Za-z]+)=(.*(?:\n(?!   [A-Za-z]+=).+)*)", re.MULTILINE)
 _SET_BY = re.compile(r" \[[^\[\]]*@([^\[\]]*)\]$", re.MULTILINE)
+# Slurm's own time of a reason starts afresh whenever it is rewritten, so ours carry that of the drain.
+_SINCE = re.compile(r" since ([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}Z)")
+_SINCE_FORMAT = "%Y-%m-%dT%H:%MZ"
 _GPUS = re.compile(r"(?:^|,)gpu\b(?:[^,(]*:([0-9]{1,6})(?=[,(]|$))?")
 _OUT_OF_SERVICE = {"DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "DOWN"}
 _IN_OTHER_HANDS = ("MAINT", "REBOOT", "POWER", "NOT_RESPONDING", "FUTURE", "UNKNOWN", "INVAL", "FAIL")
@@ -33,6 +37,7 @@ class Node:
     address: str = ""
     partitions: tuple[str, ...] = ()
     reason_time: float | None = field(default=None, compare=False)
+    drained_at: float | None = None  # as our reason says, which `reason` leaves out
 
     @property
     def has_gpus(self) -> bool:
@@ -64,6 +69,21 @@ def _reason_time(reason: str) -> float | None:
         return None
 
 
+def dated(reason: str, drained_at: float | None) -> str:
+    """The action stays at the end, where programs look for it."""
+    if drained_at is None:
+        return reason
+    since = time.strftime(_SINCE_FORMAT, time.gmtime(drained_at))
+    return re.sub(r"(?=, action )|$", f" since {since}", reason, count=1)
+
+
+def _undated(reason: str) -> tuple[str, float | None]:
+    if reason.startswith(PREFIX) and (since := _SINCE.search(reason)):
+        with contextlib.suppress(ValueError):
+            return reason.replace(since[0], "", 1), calendar.timegm(time.strptime(since[1], _SINCE_FORMAT))
+    return reason, None
+
+
 def parse_nodes(text: str) -> list[Node]:
     """From `scontrol show nodes`. Free text has lines of its own, so it cannot pass for another field."""
     nodes = []
@@ -74,16 +94,18 @@ def parse_nodes(text: str) -> list[Node]:
         state = lines.get("State", "UNKNOWN").partition(" ")[0]
         states = {*re.findall("[A-Z_]+", state), *["NOT_RESPONDING"] * ("*" in state)}
         name, reason = block.split()[0].removeprefix("NodeName="), lines.get("Reason", "")
+        text, drained_at = _undated(_SET_BY.sub("", reason))
         nodes.append(
             Node(
                 name,
                 frozenset(states),
-                _SET_BY.sub("", reason),
+                text,
                 lines.get("Comment", ""),
                 gpus=sum(int(count or 1) for count in _GPUS.findall(lines.get("Gres", "").strip())),
                 address=lines.get("NodeAddr", name).partition(" ")[0],
                 partitions=tuple(lines.get("Partitions", "").replace(",", " ").split()),
-                reason_time=_reason_time(reason),
+                reason_time=drained_at or _reason_time(reason),
+                drained_at=drained_at,
             )
         )
     return nodes

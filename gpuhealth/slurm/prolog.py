@@ -89,6 +89,11 @@ def run(config: Config, job: str) -> str:
     faults = found.faults or (_test(steward, job, gpus, found) if is_free and found.can_be_tested else ())
     if steward.tend(faults, job) and _turn_away(steward, job, why := assessment.describe(faults)):
         return why
+    if faults and notes.read("problems/budget") is not None:
+        why = f"since too many nodes are drained: {assessment.describe(faults)}"
+        steward.controller.tell(
+            job, f"gpuhealth: {steward.site.node} has a fault and stays in service, {why}."
+        )
     if faults or found.verdict == "unknown":
         what = f"with {assessment.describe(faults)}" if faults else "of unknown health"
         notes.log(f"Job {job} starts on a node {what}.")

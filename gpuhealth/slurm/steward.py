@@ -10,7 +10,7 @@ from gpuhealth.core.paths import is_simulated
 from gpuhealth.devices.host.pci import is_off_bus
 from gpuhealth.slurm import budget, notes, site
 from gpuhealth.slurm.assessment import Entry, describe
-from gpuhealth.slurm.controller import HELD, PREFIX, Controller, ControllerError, Node
+from gpuhealth.slurm.controller import HELD, PREFIX, Controller, ControllerError, Node, dated
 from gpuhealth.slurm.notes import HOLDING
 from gpuhealth.store.book import Deed, DeedKind
 from gpuhealth.validators.ledger.desk import Desk
@@ -93,11 +93,11 @@ class Steward:
         text = describe(faults)
         notes.write(HOLDING)
         outcome = budget.drain(self.controller, self.settings, f"{PREFIX} {text}")
-        if outcome == "over-budget" and self._has_lost_a_gpu(faults):
+        if outcome in budget.LIMITS and self._has_lost_a_gpu(faults):
             outcome = budget.drain(self.controller, self.settings, f"{PREFIX} {text}", exempt=True)
-        if outcome == "over-budget":
+        if outcome in budget.LIMITS:
             notes.remove(HOLDING)
-            notes.report("budget", f"The node stays in service, since slurm.max_drained is used up: {text}.")
+            notes.report("budget", f"The node stays in service, since slurm.{outcome} is used up: {text}.")
             self._note_once("over-budget", faults, job)
             return False
         notes.withdraw("budget")
@@ -139,8 +139,7 @@ class Steward:
         is_outdated = faults and f" {faults[0]['id']} on " not in node.reason
         # Read again, since the store may have kept us waiting while a person changed it.
         if (why or is_outdated) and self.controller.node() == node:
-            self.controller.update(
-                state="DRAIN", reason=f"{HELD} ({why}): {text}" if why else f"{PREFIX} {text}"
-            )
+            reason = f"{HELD} ({why}): {text}" if why else f"{PREFIX} {text}"
+            self.controller.update(state="DRAIN", reason=dated(reason, node.drained_at))
             if why:
                 self.note("held", f"{why}: {text}", faults)

@@ -50,7 +50,7 @@ def test_sixteen_nodes_that_fail_together_never_pass_the_budget():
             return budget.drain(controller, Slurm(max_drained=most), "gpuhealth: the same fault")
 
         for run in range(20):
-            most, expected = [("5%", 1), ("2", 2), ("20%", 3), ("5", 5)][run % 4]
+            most, expected = [("5%", 1), (None, 2), ("20%", 3), ("5", 5)][run % 4]
             winners = {
                 name
                 for name, outcome in at_once(lambda name, most=most: drain(name, most)).items()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gpuhealth.core.slurm_settings import Slurm
 from gpuhealth.slurm import budget
-from gpuhealth.slurm.controller import Controller, ControllerError, Node, parse_nodes
+from gpuhealth.slurm.controller import Controller, ControllerError, Node, dated, parse_nodes
 from gpuhealth.slurm.site import Site
 
 IDLE = frozenset({"IDLE"})
@@ -57,6 +57,11 @@ class Fleet:
         return sum(node.is_ours for node in self.nodes.values())
 
 
+def shown(reason):
+    [node] = parse_nodes(f"NodeName=n\n   State=IDLE+DRAIN\n   Reason={reason} [root@2026-01-02T03:04:05]\n")
+    return node
+
+
 class Stub(Controller):
     def __init__(self, fleet, name):
         self.fleet, self.site = fleet, Site("", name, "")
@@ -68,6 +73,8 @@ class Stub(Controller):
     def update(self, state=None, **texts):
         self.fleet.take_turn(self.site.node)
         old = self.fleet.nodes[self.site.node]
+        if "reason" in texts:
+            texts["drained_at"] = shown(texts["reason"]).drained_at
         self.fleet.nodes[old.name] = replace(old, states=old.states | {state} - {None}, **texts)
 
 
@@ -91,6 +98,49 @@ def drain(controller, most="2"):
 
 def test_no_order_of_calls_passes_the_budget_or_leaves_it_unused():
     assert {Fleet(seed, 6, deaths=0).run(drain) for seed in range(150)} == {2}
+
+
+def test_by_default_a_wrong_rule_drains_a_few_nodes_an_hour_and_stops_at_a_quarter(monkeypatch):
+    nodes, totals = Fleet(0, 64, deaths=0).nodes, []
+    for hour in range(7):
+        monkeypatch.setattr(budget.time, "time", lambda hour=hour: 1.7e9 + hour * 3700)
+        for _ in range(2):
+            fleet = Fleet(hour, 64, deaths=0)
+            fleet.nodes = nodes
+            totals.append(fleet.run(lambda each: drain(each, None)))
+    assert totals == [total for total in (3, 6, 9, 12, 15, 16, 16) for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("size", "settings", "expected"),
+    [
+        (1, {}, (1, 2)),
+        (2, {}, (1, 2)),
+        (3, {}, (2, 2)),
+        (8, {}, (4, 2)),
+        (500, {}, (125, 25)),
+        (64, {"max_drained": "5"}, (5, 5)),
+        (64, {"max_drained": "50%", "max_drained_per_hour": "1"}, (32, 1)),
+    ],
+)
+def test_the_limits_in_all_and_in_an_hour(size, settings, expected):
+    usage = budget.Usage.of([Node(str(n), IDLE) for n in range(size)], Slurm(**settings))
+    assert (usage.allowed, usage.allowed_in_the_hour) == expected
+
+
+@given(
+    st.integers(1, 10**8), st.sampled_from(["", ", action rma", ", action reboot (+1 more) : Reboot issued"])
+)
+def test_a_reason_keeps_the_time_of_its_drain(minutes, ending):
+    reason = f"gpuhealth: xid.79 on GPU 3{ending}"
+    node = shown(dated(reason, minutes * 60))
+    assert (node.reason, node.drained_at, node.reason_time) == (reason, minutes * 60, minutes * 60)
+    assert dated(reason, minutes * 60).endswith(ending)
+
+
+@pytest.mark.parametrize("reason", ["gpuhealth: x since 2026-13-45T03:04Z", "fans since 2026-01-02T03:04Z"])
+def test_no_time_is_taken_from_a_wrong_date_or_anothers_reason(reason):
+    assert (shown(reason).reason, shown(reason).drained_at) == (reason, None)
 
 
 def test_nor_do_nodes_that_die_part_way():

@@ -272,12 +272,12 @@ def test_our_own_settings(node):
 
 
 def test_a_spent_budget_and_an_open_repair_program(node):
-    node.drained = 2
+    node.drained = 10
     node.program("repair", "").chmod(0o777)
     node.configure(repair=str(node.home / "repair"))
     checks = node.examine()
     assert troubles(checks) == {"budget": "warn", "repair": "fail"}
-    assert checks["budget"].seen.startswith("2 drained by us, of 2 allowed")
+    assert checks["budget"].seen.startswith("10 drained by us, of 10 allowed")
 
 
 def test_without_the_agent_the_gpus_are_read(node):

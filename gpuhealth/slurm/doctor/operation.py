@@ -55,11 +55,12 @@ def mode(facts: Facts) -> Answer:
 
 def budget(facts: Facts) -> Answer:
     usage = Usage.of(facts.nodes, facts.config.slurm)
-    seen = f"{usage.drained} drained by us, of {usage.allowed} allowed ({facts.config.slurm.max_drained})."
-    if usage.drained >= usage.allowed:
-        return Answer(
-            "warn", f"{seen} No more will be.", "Mend the nodes in `sinfo -R`, or raise slurm.max_drained."
-        )
+    seen = f"{usage.drained} drained by us, of {usage.allowed} allowed."
+    if usage.allowed_in_the_hour < usage.allowed:
+        seen += f" In the last hour {usage.in_the_hour}, of {usage.allowed_in_the_hour} allowed."
+    if limit := usage.used_up():
+        remedy = f"Mend the nodes in `sinfo -R`, or raise slurm.{limit}."
+        return Answer("warn", f"{seen} There is no room for another.", remedy)
     if 1 < usage.size <= usage.allowed:
         return Answer("warn", f"{seen} That is every node.", "Lower slurm.max_drained.")
     return Answer("pass", seen)

@@ -20,8 +20,8 @@ slurm.over-budget:
   status: warn
   blame: none
   action: inspect
-  seen: The node has a fault and was not drained, since slurm.max_drained nodes already are
-  meaning: Many nodes fail at once, which points to a shared cause or a wrong rule. Jobs still start here.
+  seen: The node has a fault and was not drained, since too many nodes are, in all or in the last hour
+  meaning: Many nodes have failed, which points to a shared cause or a wrong rule. Jobs still start here, and are told.
   remedy: Compare the reasons in `sinfo -R`. Drain this node by hand, mend the cause, or raise the budget.
 slurm.hook-failed:
   status: unknown
