@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.vendor]
 ENTRYPOINT = '#!/bin/sh\necho entering; export ENTERED=yes; exec "$@"\n'
 # Each word shows the effect of one flag.
 STATE = (
-    "echo $(pwd) $(id -u) $COLOUR ${ENTERED:-no} $(touch /opt/new 2> /dev/null && echo rw || echo ro)"
+    "echo $(pwd) $(id -u) $PYTHONPATH ${ENTERED:-no} $(touch /opt/new 2> /dev/null && echo rw || echo ro)"
     " $(cat ~/token /a/x /b/x 2> /dev/null) $(readlink /proc/self/ns/net | grep -cF $HOST_NET)"
 )
 PLAIN, CHANGED = f"/opt {UID} red no ro 1", "/mnt 0 blue yes rw home x x 0"
@@ -25,13 +25,13 @@ PLAIN, CHANGED = f"/opt {UID} red no ro 1", "/mnt 0 blue yes rw home x x 0"
 def one_node():
     with ContainerCluster(["mi300x"]) as cluster:
         files = layer({"entry.sh": file(ENTRYPOINT, 0o755), "out": symlink(str(cluster.data))})
-        image = Image([base_layer(), files], {"COLOUR": "red"}, ["/entry.sh"], "/opt")
+        image = Image([base_layer(), files], {"PYTHONPATH": "red"}, ["/entry.sh"], "/opt")
         cluster.reference = cluster.registry.push(image, "plain")
         cluster.image = f"--container-image={cluster.reference}"
         cluster.own(cluster.home / "token", "home\n")
         cluster.own(cluster.work / "x", "x\n")
         network = os.readlink(f"/proc/{cluster.holder.pid}/ns/net")
-        cluster.job_variables = {"COLOUR": "blue", "HOST_NET": network}
+        cluster.job_variables = {"PYTHONPATH": "blue", "HOST_NET": network}
         yield cluster
 
 
@@ -43,12 +43,12 @@ def cluster(one_node):
 
 def every_flag(cluster):
     switches = ("mount-home", "remap-root", "writable", "entrypoint", "entrypoint-log")
-    values = ("workdir=/mnt", "mounts=./:/a", f"mounts={cluster.work}:/b:ro", "env=COLOUR", "env=TERM")
+    values = ("workdir=/mnt", "mounts=./:/a", f"mounts={cluster.work}:/b:ro", "env=PYTHONPATH", "env=TERM")
     return [cluster.image, *(f"--container-{x}" for x in (*switches, *values, "unshare=net", "unshare=uts"))]
 
 
 def every_variable(cluster, prefix=""):
-    values = {"IMAGE": cluster.reference, "WORKDIR": "/mnt", "MOUNTS": "./:/a,./:/b", "ENV": "COLOUR"}
+    values = {"IMAGE": cluster.reference, "WORKDIR": "/mnt", "MOUNTS": "./:/a,./:/b", "ENV": "PYTHONPATH"}
     values |= {"MOUNT_HOME": "1", "REMAP_ROOT": "yes", "WRITABLE": "true", "ENTRYPOINT": "y"}
     values |= {"ENTRYPOINT_LOG": "1", "UNSHARE": "net"}
     return cluster.job_variables | {f"{prefix}PYXIS_CONTAINER_{name}": x for name, x in values.items()}
@@ -77,7 +77,7 @@ def test_variables_stand_in_for_flags_and_a_flag_wins(cluster):
 
 
 def test_sbatch_runs_its_script_inside_and_salloc_passes_the_flags_to_its_steps(cluster):
-    exports = f"--export=ALL,COLOUR=blue,HOST_NET={cluster.job_variables['HOST_NET']}"
+    exports = f"--export=ALL,PYTHONPATH=blue,HOST_NET={cluster.job_variables['HOST_NET']}"
     status, output = cluster.sbatch(exports, *every_flag(cluster), script=f"{STATE}; exit 7")
     assert (status, output.splitlines()[-1]) == (7, CHANGED), output
     step = "srun", "--container-mounts=./:/c", "sh", "-c", f"{STATE}; cat /c/x"
@@ -89,7 +89,7 @@ def test_a_saved_file_is_an_image(cluster):
     change = "--container-writable", "--container-save=first.sqsh"
     cluster.lines("-n2", cluster.image, *change, script="sleep 0.$((2 * RANK)); echo $RANK > /rank$RANK")
     again = {"PYXIS_CONTAINER_SAVE": cluster.work / "second.sqsh"}
-    seen = cluster.lines("--container-image=./first.sqsh", script="cat /rank?; echo $COLOUR", env=again)
+    seen = cluster.lines("--container-image=./first.sqsh", script="cat /rank?; echo $PYTHONPATH", env=again)
     assert seen == ["0", "1", "red"]
     assert again["PYXIS_CONTAINER_SAVE"].stat().st_uid == UID
 
@@ -101,11 +101,11 @@ def test_the_modes_of_a_name(cluster):
         step :create {cluster.image} --container-writable sh -c 'echo file > /file'
         step :create {cluster.image} true || echo exists
         step '' --container-mounts=./:/a sh -c \\
-            'echo live > /tmp/live; touch /a/up; until [ -e /a/down ]; do sleep 0.02; done' &
+            'echo live > /run/live; touch /a/up; until [ -e /a/down ]; do sleep 0.02; done' &
         until [ -e up ] || ! kill -0 $!; do sleep 0.02; done
-        step :exec cat /tmp/live
-        step :auto cat /tmp/live
-        step :no_exec cat /file /tmp/live || echo own namespaces
+        step :exec cat /run/live
+        step :auto cat /run/live
+        step :no_exec cat /file /run/live || echo own namespaces
         touch down; wait"""
     done = cluster.as_user("salloc", "sh", "-c", steps)
     expected = ["not running", "exists", "live", "live", "file", "own namespaces"]

@@ -9,27 +9,36 @@ if TYPE_CHECKING:
 # The image seldom has the host's locales.
 _DROPPED = ("LANG", "LANGUAGE", "LC_ALL")
 # Every login sets these, so a difference says nothing about the user's wishes.
-_OF_THE_LOGIN = (
-    *_DROPPED,
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "TERM",
-    "PWD",
-    "SHLVL",
-    "HOSTNAME",
-    "_",
-)
+_OF_THE_LOGIN = (*_DROPPED, "PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "SHLVL", "HOSTNAME", "_")
+_FOR_THE_ENTRYPOINT = ("PATH", "HOME", "TERM", "GPU_DEVICE_ORDINAL")
+
+
+def _describes_software(name: str, *values: str) -> bool:
+    """A job's value for such a variable often comes from the host's modules, and would break the image."""
+    has_path = any("/" in value and "://" not in value for value in values)
+    return has_path or name.endswith("PATH") or "VERSION" in name or name in _OF_THE_LOGIN
 
 
 def compose(request: Request, of_image: dict[str, str]) -> dict[str, str]:
-    variables = {
-        name: value for name, value in request.environment.items() if name not in _DROPPED
-    } | of_image
+    variables = {name: value for name, value in request.environment.items() if name not in _DROPPED}
+    for name, value in of_image.items():
+        if name not in variables or _describes_software(name, value, variables[name]):
+            variables[name] = value
     variables["HOME"] = "/root" if request.remap_root else request.home
     return variables | request.kept_variables
+
+
+def for_entrypoint(request: Request, of_image: dict[str, str], final: dict[str, str]) -> dict[str, str]:
+    """The image's, ours and Slurm's. Of the user's others, only those that --container-env names."""
+    wanted = {*_FOR_THE_ENTRYPOINT, *of_image, *request.kept_variables}
+    return {
+        name: value
+        for name, value in final.items()
+        if name in wanted
+        or name.startswith(("SLURM", "PMI_", "PMIX_"))
+        or name.endswith("_VISIBLE_DEVICES")
+        or value != request.environment.get(name)
+    }
 
 
 def overlaid(variables: dict[str, str], changes: dict[str, str | None]) -> dict[str, str]:

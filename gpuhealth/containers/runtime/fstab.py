@@ -25,11 +25,12 @@ _WITHOUT_EFFECT = (
     "defaults auto noauto user nouser silent loud sync async dirsync mand nomand atime noatime diratime "
     "nodiratime relatime norelatime strictatime nostrictatime lazytime nolazytime iversion noiversion"
 )
+_ROOT = "${ENROOT_ROOTFS}"
 _TMPFS_OPTIONS = ("size", "mode", "nr_inodes", "nr_blocks", "uid", "gid", "huge", "mpol")
 
 
 class Mount:
-    """`source` is a host path, `umount`, or a kind of file system, such as `tmpfs`."""
+    """`source` is a host path, `umount`, `volume` for the target itself, or a file system such as `tmpfs`."""
 
     def __init__(self, source: str, target: str, flags: str = "") -> None:
         self.source, self.target = source, target
@@ -68,9 +69,9 @@ def parse_mounts(values: list[str], cwd: str) -> list[Mount]:
 
 
 def _parse_entry(entry: str, cwd: str) -> Mount:
-    source, target, flags, *extra = [*entry.split(":"), "", ""]
-    target = target or source
-    if any(extra) or not source:
+    # An empty target is most often a variable that was not set.
+    source, target, flags, *extra = [*entry.split(":"), ""] if ":" in entry else (entry, entry, "")
+    if any(extra) or not source or not target:
         raise Mistake(f"'{entry}' is not a mount: write SRC[:DST[:FLAGS]].")
     if source.startswith((".", "/")):
         source = os.path.join(cwd, source)
@@ -83,11 +84,26 @@ def _parse_entry(entry: str, cwd: str) -> Mount:
     return Mount(source, "/" + target.lstrip("/"), flags)
 
 
+def volume_line(path: str) -> str:
+    escaped = path.replace(" ", "\\040")
+    return f"{_ROOT}{escaped} {escaped} none x-create=dir,bind,rw,nosuid,nodev\n"
+
+
+def parse_volumes(text: str) -> list[str]:
+    """Enroot writes each of an image's volumes as a bind of the path on itself."""
+    lines = map(_fields, text.split("\n"))
+    return [target for source, target, *_ in lines if target and source == _ROOT + target]
+
+
+def _fields(line: str) -> list[str]:
+    return [*(word.replace("\\040", " ") for word in line.split()), *[""] * 4]
+
+
 def parse_fstab(text: str) -> list[Mount]:
     """Its tmpfs and bind lines. A distribution's own lines, for disks and swap, mean nothing here."""
     mounts = []
     for line in text.split("\n"):
-        source, target, kind, flags, *_ = [*(word.replace("\\040", " ") for word in line.split()), *[""] * 4]
+        source, target, kind, flags, *_ = _fields(line)
         if kind and not flags and (kind.endswith("bind") or "," in kind):
             kind, flags = "none", kind  # enroot's short form
         binds = source.startswith("/") and (not kind or {"bind", "rbind"} & set(flags.split(",")))

@@ -16,6 +16,7 @@ NAMESPACES = {"user": 1 << 28, "mnt": 1 << 17, "net": 1 << 30, "ipc": 1 << 27, "
 _HERE, _AT_RECURSIVE = -100, 0x8000
 # The newer calls have one number on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -125,7 +126,9 @@ def signal_at_parent_death(number: int) -> None:
 def install_filter(program: bytes) -> None:
     code = ctypes.create_string_buffer(program)
     header = (ctypes.c_uint64 * 2)(len(program) // 8, ctypes.addressof(code))
-    _call("installing the seccomp filter", "prctl", 22, 2, ctypes.addressof(header), 0, 0)
+    # Without the flag, Linux before 5.16 slows the process with its guard against speculative store bypass.
+    number, set_filter, allow_speculation = _SECCOMP[os.uname().machine], 1, 4
+    _call("installing a filter", "syscall", number, set_filter, allow_speculation, ctypes.addressof(header))
 
 
 def keep_capabilities() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gpuhealth.containers.lean import Mistake, say
-from gpuhealth.containers.runtime import kernel
+from gpuhealth.containers.runtime import files, kernel
 from gpuhealth.containers.runtime.fstab import Mount, parse_mounts
 from gpuhealth.containers.runtime.tree import Tree, is_beneath
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuhealth.containers.runtime.request import Request
 
 _HOST_FILES = ("hosts", "hostname", "resolv.conf", "machine-id")
+_CGROUPS, _LIMITING_CONTROLLERS = "/sys/fs/cgroup", ("memory", "cpu", "cpuset")
 _BASIC_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 MINIMAL_DEV_LINKS = {"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx"} | {
     f"/dev/{name}": f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
@@ -22,8 +23,23 @@ MINIMAL_DEV_LINKS = {"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx"} | {
 _SYSTEM_DIRECTORIES = "/ /bin /sbin /lib /lib64 /etc /opt /var /usr /usr/bin /usr/sbin /usr/lib /usr/local"
 
 
-def standard(request: Request, devices: list[str]) -> list[Mount]:
+def own_cgroups(membership: str) -> list[Mount]:
+    """From /proc/self/cgroup. Programs read their limits at the top, and Slurm sets them above a task's."""
+    paths: dict[str, str] = {}
+    for line in membership.splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        parent, _, last = path.rpartition("/")
+        paths |= dict.fromkeys(controllers.split(","), parent if last.startswith("task_") else path)
+    tops = {f"{_CGROUPS}/{name}": paths[name] for name in _LIMITING_CONTROLLERS if name in paths}
+    tops = tops or {_CGROUPS: paths.get("", "")}
+    beneath = {top: path for top, path in tops.items() if path.strip("/") and ".." not in path.split("/")}
+    return [Mount(top + path, top, "ro,nofail") for top, path in beneath.items()]
+
+
+def standard(request: Request, devices: list[str], tmp: str) -> list[Mount]:
+    """`tmp` is the host's directory for /tmp. Without one it is in memory."""
     mounts = [Mount("/proc", "/proc"), Mount("/sys", "/sys", "ro")]
+    mounts += own_cgroups(os.fsdecode(files.read("/proc/self/cgroup")))
     if request.minimal_dev:
         paths = [*(f"/dev/{name}" for name in _BASIC_DEVICES), *devices]
         mounts += [Mount("tmpfs", "/dev", "nosuid,mode=755"), Mount("devpts", "/dev/pts", "nosuid")]
@@ -35,7 +51,8 @@ def standard(request: Request, devices: list[str]) -> list[Mount]:
             mounts.append(Mount("/dev/shm", "/dev/shm", "nofail"))
     else:
         mounts.append(Mount("/dev", "/dev"))
-    modes = {"/tmp": 1777, "/var/run": 755, "/var/lock": 1777}
+    mounts.append(Mount(tmp or "tmpfs", "/tmp", "nosuid,nodev"))
+    modes = {"/var/run": 755, "/var/lock": 1777}
     mounts += [Mount("tmpfs", path, f"nosuid,nodev,mode={mode}") for path, mode in modes.items()]
     return mounts + [Mount(f"/etc/{name}", f"/etc/{name}", "ro,nofail") for name in _HOST_FILES]
 
@@ -47,7 +64,9 @@ def can_enter_submit_directory(request: Request) -> bool:
 def of_user(request: Request, site: list[str] | None) -> list[Mount]:
     """`site` is the site's list, for a catalogue or saved container, and None for any other."""
     mounts = []
-    if request.mount_home or (request.mount_home is None and site is not None and request.home != "/"):
+    if request.mount_home or (
+        request.chosen["mount_home"] is None and site is not None and request.home != "/"
+    ):
         target = "/root" if request.remap_root else request.home
         mounts.append(Mount(request.home, target, "" if request.mount_home else "nofail"))
     if site is not None:
@@ -89,15 +108,22 @@ def make_points(tree: Tree, mounts: list[Mount]) -> None:
     """Those that lie in the image. One beneath another mount is made when its turn comes."""
     earlier: list[str] = []
     for mount in mounts:
-        inside = _place(tree, mount)
-        if mount.source != "umount" and not any(is_beneath(inside, other) for other in earlier):
-            tree.make_point(inside, _needs_directory(mount))
-            earlier.append(inside)
+        try:
+            inside = _place(tree, mount)
+            if mount.source != "umount" and not any(is_beneath(inside, other) for other in earlier):
+                tree.make_point(inside, _needs_directory(mount))
+                earlier += [inside] * (mount.source != "volume")
+        except Mistake:
+            if not mount.optional:
+                raise
 
 
 def apply(tree: Tree, mount: Mount) -> None:
     try:
         _apply(tree, mount)
+    except Mistake:
+        if not mount.optional:
+            raise
     except OSError as error:
         if not mount.optional:
             action = "unmount" if mount.source == "umount" else f"mount {mount.source} at"
@@ -111,7 +137,9 @@ def _apply(tree: Tree, mount: Mount) -> None:
         kernel.detach(target)
         return
     tree.make_point(inside, _needs_directory(mount))
-    if mount.is_bind:
+    if mount.source == "volume":
+        kernel.mount(target, target, None, kernel.BIND)
+    elif mount.is_bind:
         kernel.mount(mount.source, target, None, kernel.BIND | kernel.RECURSIVE * mount.recursive)
         if mount.restrictions:
             kernel.restrict(target, mount.restrictions, recursive=True)

@@ -48,6 +48,7 @@ def remove_job(settings: dict[str, Any], job: str) -> None:
     if not job:
         raise Mistake("remove-job needs a job.")
     node = Node(settings)
+    node.discard(node.job_tmp(job))
     for key in files.listing(node.containers):
         if key.endswith(f":{job}"):
             _remove_here(node, key)

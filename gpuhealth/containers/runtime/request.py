@@ -10,6 +10,10 @@ from gpuhealth.containers.lean import Mistake, variables
 from gpuhealth.containers.runtime.fstab import parse_mounts
 from gpuhealth.containers.store.warm import is_file
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 MODES = ("auto", "create", "exec", "no_exec")
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "false", "no", "n"), False)
 
@@ -43,8 +47,10 @@ def parse_unshare(text: str) -> list[str]:
 
 
 def parse_names(values: list[str]) -> list[str]:
-    names = [name for value in values for name in value.split(",") if name]
+    names = [name for value in values for name in value.split(",")]
     for name in names:
+        if not name:
+            raise Mistake(f"--container-env={','.join(values)} has an empty name.")
         if "=" in name:
             raise Mistake(f"--container-env takes names only. Export {name.partition('=')[0]}, and name it.")
     return names
@@ -87,16 +93,27 @@ class Request:
         # No name holds a colon, so a job's containers cannot meet the user's others.
         in_job = self.name and self.job and self.text("scope") == "job"
         self.key = f"{self.name}:{self.job}" if in_job else self.name
+        # What a later step of the job calls an unnamed container, to join it.
+        step = self.environment.get("SLURM_STEP_ID", "batch")
+        self.step_name = f"{self.job}.{step}" if self.job and not self.name else ""
         self.mounts = parse_mounts(records.get("mounts", []), self.cwd)
         kept = parse_names(records.get("env", []))
         self.kept_variables = {name: self.environment[name] for name in kept if name in self.environment}
         self.unshare = parse_unshare(",".join(records.get("unshare", [])))
-        self.mount_home = self._switch("mount-home", "ENROOT_MOUNT_HOME")
-        self.remap_root = bool(self._switch("remap-root", "ENROOT_REMAP_ROOT"))
-        self.writable = bool(self._switch("writable", "ENROOT_ROOTFS_WRITABLE"))
+        # None where the job leaves the choice to the site.
+        self.chosen = {
+            "mount_home": self._switch("mount-home", "ENROOT_MOUNT_HOME"),
+            "remap_root": self._switch("remap-root", "ENROOT_REMAP_ROOT"),
+            "writable": self._switch("writable", "ENROOT_ROOTFS_WRITABLE"),
+        }
+        self.take_defaults({})
         self.entrypoint = bool(self._switch("entrypoint"))
         self.entrypoint_log = bool(self._switch("entrypoint-log"))
         self.minimal_dev = "ipc" in self.unshare or bool(self._switch("", "ENROOT_RESTRICT_DEV"))
+
+    def take_defaults(self, settings: Mapping[str, object]) -> None:
+        on = {key: bool(settings.get(key)) if wish is None else wish for key, wish in self.chosen.items()}
+        self.mount_home, self.remap_root, self.writable = on["mount_home"], on["remap_root"], on["writable"]
 
     def text(self, key: str) -> str:
         return self._records.get(key, [""])[-1]

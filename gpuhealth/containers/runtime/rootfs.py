@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # apt would change to a user that the namespace does not have.
 _APT_DIRECTORY, _APT_SETTING = "/etc/apt/apt.conf.d", b'APT::Sandbox::User "root";\n'
+_LOCAL_TIME = "/etc/localtime"
 
 
 class Blueprint:
@@ -32,7 +33,14 @@ class Blueprint:
         self.user_mounts: list[Mount] = []
         # The image's working directory, if it is used. It need not be in any layer.
         self.image_workdir = ""
+        # The host's directory for /tmp, and the image's that stay writable under a read-only root.
+        self.tmp = ""
+        self.volumes: list[str] = []
         self.uid, self.gid = os.geteuid(), os.getegid()
+
+    @property
+    def writes(self) -> bool:
+        return self.request.writable or bool(self.volumes)
 
 
 def build(blueprint: Blueprint, stage: str) -> Facts:
@@ -78,7 +86,7 @@ def _mount_overlay(blueprint: Blueprint, stage: str) -> tuple[list[Mount], bool]
     overlay.mount([*layers, *[f"{place}/upper"] * bool(files.listing(f"{place}/upper"))], "view")
     wanted = _furnish(blueprint, Tree(f"{stage}/view", f"{stage}/top"))
     # Unmounting an overlay syncs the upper's whole file system, unless it is volatile.
-    lasting = bool(blueprint.request.name) and blueprint.request.writable
+    lasting = bool(blueprint.request.name) and blueprint.writes
     changes = place if blueprint.with_upper else ""
     return wanted, overlay.mount([*layers, f"{stage}/top"], "root", changes, volatile=not lasting)
 
@@ -100,7 +108,7 @@ def _flattened(blueprint: Blueprint) -> str:
         os.mkdir(f"{place}/unfinished")
         images.flatten(layers, f"{place}/unfinished")
         os.rename(f"{place}/unfinished", f"{place}/{name}")
-    if blueprint.request.writable:
+    if blueprint.writes:
         files.replace(f"{place}/{COPY_WRITTEN}", name.encode())
     return f"{place}/{name}"
 
@@ -108,20 +116,36 @@ def _flattened(blueprint: Blueprint) -> str:
 def _furnish(blueprint: Blueprint, tree: Tree, missing_only: bool = False) -> list[Mount]:
     """Adds our files and the mount points, and returns what is to be mounted."""
     request, plan = blueprint.request, blueprint.plan
-    wanted = mounts.standard(request, plan["devices"])
+    volumes = [] if request.writable else blueprint.volumes
+    wanted = [Mount("volume", path, "nofail") for path in volumes]
+    wanted += mounts.standard(request, plan["devices"], blueprint.tmp)
     if blueprint.image["kind"] == "sqsh":
         wanted += parse_fstab(tree.read("/etc/fstab"))
     wanted += [Mount(source, target, "ro" * read_only) for source, target, read_only in plan["mounts"]]
     wanted = mounts.available(wanted + blueprint.user_mounts)
-    for path, content in (_account_files(blueprint, tree) | plan["files"]).items():
+    zone_files, zone_links = _time_zone(tree)
+    for path, content in (_account_files(blueprint, tree) | zone_files | plan["files"]).items():
         if not (missing_only and tree.has(path)):
             tree.write(path, content)
-    for path, text in plan["links"].items():
+    for path, text in (zone_links | plan["links"]).items():
         if not (missing_only and tree.has(path)):
             tree.link(path, text)
     mounts.make_points(tree, wanted)
     tree.make_point(tree.resolve(blueprint.image_workdir), is_directory=True)
+    for path in ("/root" if request.remap_root else request.home, *blueprint.volumes):
+        tree.offer_directory(path)
     return wanted
+
+
+def _time_zone(tree: Tree) -> tuple[dict[str, bytes], dict[str, str]]:
+    """The files and links for the host's. Some programs take the zone's name from the link."""
+    if not (content := files.read(_LOCAL_TIME)):
+        return {}, {}
+    name = os.readlink(_LOCAL_TIME).partition("/zoneinfo/")[2] if os.path.islink(_LOCAL_TIME) else ""
+    if not name:
+        return {_LOCAL_TIME: content}, {}
+    zone = f"/usr/share/zoneinfo/{name}"
+    return {} if tree.has(zone) else {zone: content}, {_LOCAL_TIME: zone}
 
 
 def _mount_all(blueprint: Blueprint, root: Tree, wanted: list[Mount]) -> None:
@@ -143,7 +167,8 @@ def _account_files(blueprint: Blueprint, tree: Tree) -> dict[str, bytes]:
     request, uid, gid = blueprint.request, blueprint.uid, blueprint.gid
     shell = "/bin/bash" if tree.has("/bin/bash") else "/bin/sh"
     passwd, group = tree.read("/etc/passwd"), tree.read("/etc/group")
-    found = {"/etc/passwd": with_entry(passwd, f"{request.user}:x:{uid}:{gid}::{request.home}:{shell}")}
+    # An `x` would send PAM to /etc/shadow, and sshd would refuse the account.
+    found = {"/etc/passwd": with_entry(passwd, f"{request.user}:*:{uid}:{gid}::{request.home}:{shell}")}
     if not any(line.split(":")[2:3] == [str(gid)] for line in group.split("\n")):
         found["/etc/group"] = with_entry(group, f"{request.group}:x:{gid}:")
     if os.path.isdir(tree.view + tree.resolve(_APT_DIRECTORY)):

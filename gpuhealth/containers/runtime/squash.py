@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from gpuhealth.containers.lean import Obstacle, find_program, variables
-from gpuhealth.containers.runtime import files, holder, kernel, overlay, rc
+from gpuhealth.containers.runtime import files, fstab, holder, kernel, overlay, rc
 from gpuhealth.containers.runtime.request import Request
 from gpuhealth.containers.runtime.state import Node
 from gpuhealth.containers.runtime.tree import Tree
@@ -65,6 +65,8 @@ def _describe(tree: Tree, image: dict[str, Any]) -> None:
     lines = [f'{k}="{v}"' if v[:1] in ("'", '"') else f"{k}={v}" for k, v in pairs if "\n" not in v]
     tree.write("/etc/environment", os.fsencode("".join(f"{line}\n" for line in lines)))
     tree.write("/etc/rc", os.fsencode(rc.script(image["workdir"], image["entrypoint"])))
+    if lines := [fstab.volume_line(path) for path in image.get("volumes", [])]:
+        tree.write("/etc/fstab", os.fsencode("".join([*lines, tree.read("/etc/fstab")])))
 
 
 def _pack(program: str, tree: str, path: str) -> None:

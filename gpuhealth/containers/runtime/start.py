@@ -20,6 +20,7 @@ from gpuhealth.containers.runtime import (
     seccomp,
     sharing,
 )
+from gpuhealth.containers.runtime.fstab import parse_volumes
 from gpuhealth.containers.runtime.state import Named, Node, is_visible, open_namespaces, pid_namespace
 from gpuhealth.containers.runtime.tree import Tree
 from gpuhealth.containers.store import records
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from gpuhealth.containers.runtime.request import Request
     from gpuhealth.containers.runtime.state import Facts
 
+_NAMESPACE_WORDS = {"net": "network", "ipc": "IPC", "uts": "UTS"}
+
 
 def start(settings: dict[str, Any], request: Request, tied: bool = False) -> Facts:
     """Among the facts are `pid`, `namespaces`, `cwd`, `environment` and `seccomp`."""
@@ -40,6 +43,7 @@ def start(settings: dict[str, Any], request: Request, tied: bool = False) -> Fac
         os.path.isdir(request.save) or not os.access(os.path.dirname(request.save), os.W_OK)
     ):
         raise Mistake(f"--container-save cannot write a file at {request.save}.")
+    request.take_defaults(settings)
     launch = Launch(Node(settings), request, tied)
     if not request.name:
         return launch.create(names.choose_unnamed(settings, request))
@@ -55,7 +59,7 @@ class Launch:
 
     def by_name(self, named: Named) -> Facts:
         request, uses = self.request, self.node.uses(named.key)
-        for use in uses:
+        for use in [*uses, *self._unnamed()]:
             if self._may_join(use) and (namespaces := open_namespaces(use, use["namespaces"])):
                 return self._join(use, namespaces)
         if request.mode == "exec":
@@ -76,6 +80,13 @@ class Launch:
             if name.startswith("copy-") and f"{named.path}/{name}" != facts["copy"]:
                 self.node.discard(f"{named.path}/{name}")
         return facts
+
+    def _unnamed(self) -> list[Facts]:
+        """The uses of the running container that the name means as JOB.STEP."""
+        name = self.request.name
+        if not name.startswith(f"{self.request.job}."):
+            return []
+        return [use for use in self.node.uses() if use.get("step_name") == name]
 
     def _may_join(self, use: Facts) -> bool:
         """Never another job's, whose mounts and GPUs are not ours."""
@@ -102,30 +113,35 @@ class Launch:
         site = list(self.node.settings["mounts"]) if self.furnished else None
         blueprint.user_mounts = mounts.of_user(request, site)
         blueprint.lender = sharing.lender(request.name, uses or [])
-        blueprint.with_upper |= bool(blueprint.lender or (named and named.has_changes()))
+        blueprint.volumes = _volumes(image)
+        blueprint.with_upper |= bool(blueprint.writes or blueprint.lender or (named and named.has_changes()))
         at_submit = self.furnished and mounts.can_enter_submit_directory(request)
         workdir = request.workdir or (request.cwd if at_submit else "")
         blueprint.image_workdir = "" if workdir else _workdir(image)
-        program = seccomp.program(os.uname().machine) if request.remap_root else b""
+        program = seccomp.program(os.uname().machine, request.remap_root)
 
         def prepare(use: str) -> Facts:
             blueprint.place = blueprint.place or use
+            blueprint.tmp = self.node.make_tmp(request.job, use)
             facts = rootfs.build(blueprint, self.node.stage)
             holder.forbid_imports()
             _enter(workdir or blueprint.image_workdir or "/")
             facts |= {"cwd": os.getcwd(), "changes": {}}
             if command := _entrypoint(image) if request.entrypoint else None:
+                given = environment.for_entrypoint(request, _of_image(image), final)
                 facts["group"], facts["changes"], left_in = entrypoint.run(
-                    command, final, program, request.entrypoint_log
+                    command, given, program, request.entrypoint_log
                 )
                 facts["cwd"] = facts["cwd"] if workdir else left_in
             os.chdir("/")
             return facts | {
                 "job": request.job,
+                "step_name": request.step_name,
                 "submit_directory": request.cwd * self.furnished,
                 "namespaces": ["user", "mnt", *request.unshare],
                 "upper": f"{blueprint.place}/upper" * blueprint.with_upper,
                 "borrowed": bool(blueprint.lender),
+                "mount_home": request.mount_home or (self.furnished and request.chosen["mount_home"] is None),
                 "remap_root": request.remap_root,
                 "writable": request.writable,
                 "seccomp": program,
@@ -137,9 +153,14 @@ class Launch:
 
     def _join(self, use: Facts, namespaces: list[int]) -> Facts:
         request = self.request
+        if lacking := [kind for kind in request.unshare if kind not in use["namespaces"]]:
+            raise Mistake(
+                f"'{request.name}' is already running, and not in a separate {_NAMESPACE_WORDS[lacking[0]]} "
+                f"namespace. For one, use --container-name={request.name}:no_exec."
+            )
         if request.mounts:
             say("ignoring --container-mounts when attaching to a running container")
-        if (request.writable and not use["writable"]) or (request.remap_root and not use["remap_root"]):
+        if any(wish not in (None, use.get(switch, wish)) for switch, wish in request.chosen.items()):
             say(f"'{request.name}' is running with other flags. For yours, use the mode no_exec.")
         request.remap_root = use["remap_root"]
         ours = environment.compose(request, _of_image(use["image"]))
@@ -195,6 +216,12 @@ def _workdir(image: Image) -> str:
     if image["kind"] == "sqsh":
         return rc.workdir(Tree(image["layers"][0]).read("/etc/rc"))
     return str(image["workdir"] and os.path.join("/", image["workdir"]))
+
+
+def _volumes(image: Image) -> list[str]:
+    if image["kind"] == "sqsh":
+        return parse_volumes(Tree(image["layers"][0]).read("/etc/fstab"))
+    return list(image.get("volumes", []))
 
 
 def _entrypoint(image: Image) -> list[str]:

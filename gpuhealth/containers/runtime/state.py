@@ -1,6 +1,7 @@
 """A user's containers on this node.
 
 containers/KEY/   a named one: `record`, and its changes in `upper`. The directory's lock guards the name.
+run/.tmp/JOB/     the /tmp of a job's containers, until its epilog.
 run/KEY@TOKEN/    one use of a container, locked by its holder: `facts`, and any throw-away changes.
 """
 
@@ -8,6 +9,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import time
 
 from gpuhealth.containers.lean import Obstacle, decode, encode
 from gpuhealth.containers.runtime import files
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 FORMAT = "1"
 # Marks a flattened copy as holding changes.
 COPY_WRITTEN = "written"
+# For the /tmp of a job whose epilog did not run. It is the age at which systemd empties the host's.
+_TMP_SECONDS = 10 * 86400
 
 
 def read_versioned(path: str) -> dict[str, str]:
@@ -55,11 +59,27 @@ class Node:
         path = f"{self.run}/{key}@{files.token()}"
         return path, files.lock_directory(path)
 
-    def uses(self, key: str) -> list[Facts]:
-        """Those whose holder is alive."""
+    def job_tmp(self, job: str) -> str:
+        return f"{self.run}/.tmp/{job}"
+
+    def make_tmp(self, job: str, use: str) -> str:
+        """Empty if no program could run from it, as compilers' caches need."""
+        if os.statvfs(self.run).f_flag & os.ST_NOEXEC:
+            return ""
+        path = self.job_tmp(job) if job else f"{use}/tmp"
+        os.makedirs(path, exist_ok=True)
+        os.chmod(path, 0o1777)
+        os.utime(path)
+        for other in files.listing(self.job_tmp("")):
+            if _is_old(self.job_tmp(other)) and all(each["job"] != other for each in self.uses()):
+                self.discard(self.job_tmp(other))
+        return path
+
+    def uses(self, key: str | None = None) -> list[Facts]:
+        """Those whose holder is alive, of one name or of all."""
         found = []
         for name in files.listing(self.run):
-            if name.startswith(".") or name.rpartition("@")[0] != key:
+            if name.startswith(".") or key not in (None, name.rpartition("@")[0]):
                 continue
             if is_held(path := f"{self.run}/{name}") and (raw := files.read(f"{path}/facts")):
                 found.append(marshal.loads(raw) | {"path": path})
@@ -75,9 +95,18 @@ class Node:
     def discard(self, path: str) -> str:
         """Moves it out of the way at once, to where a sweep finds it."""
         bin_path = f"{self.run}/{files.token()}"
-        if os.path.lexists(path):
+        try:  # noqa: SIM105 (contextlib is slow to import)
             os.rename(path, bin_path)
+        except FileNotFoundError:
+            pass
         return bin_path
+
+
+def _is_old(path: str) -> bool:
+    try:
+        return time.time() - os.stat(path).st_mtime > _TMP_SECONDS
+    except FileNotFoundError:  # its epilog has just run
+        return False
 
 
 def is_held(use: str) -> bool:

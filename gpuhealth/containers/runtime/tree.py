@@ -62,6 +62,13 @@ class Tree:
             self._make_directories(inside.rpartition("/")[0])
             os.close(os.open(self.layer + inside, os.O_CREAT | os.O_NOFOLLOW, 0o644))
 
+    def offer_directory(self, path: str) -> None:
+        """Makes it, as the user's own, unless something of the image's is in the way."""
+        try:
+            self._make_directories(self.resolve(path))
+        except (Mistake, OSError):
+            return
+
     def write(self, path: str, content: bytes) -> None:
         with open(os.open(self._vacate(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
             file.write(content)

@@ -18,10 +18,10 @@ def test_the_defaults_are_those_of_pyxis(site):
     os.chown(secret, 0, EXTRA_GROUP)
     secret.chmod(0o660)
     box = site.start(mounts=f"{secret}:/device")
-    assert (box["namespaces"], box["cwd"], box["seccomp"]) == ("user,mnt", "/workspace", "")
+    assert (box["namespaces"], box["cwd"]) == ("user,mnt", "/workspace")
     assert box.sh("cat /version; id -u; id -un; cat /device").split() == [f"1{UID}", "ada", "opened"]
     assert "Read-only" in box.attempt("touch /new").err
-    assert box.sh(f"test ! -e {site.home}; test ! -e {site.submit}; pwd") == "/workspace"
+    assert box.sh(f"ls -A {site.home}; test ! -e {site.submit}; pwd") == "/workspace"
     assert box.sh("ls -A /tmp; touch /tmp/a /var/run/a /var/lock/a; cat /etc/hosts") == (
         Path("/etc/hosts").read_text().strip()
     )
@@ -32,6 +32,12 @@ def test_the_defaults_are_those_of_pyxis(site):
     assert {os.readlink(f"/proc/{box.pid}/fd/{n}") for n in range(3)} == {"/dev/null"}
     os.kill(box.pid, signal.SIGUSR1)
     assert box.sh("echo still here") == "still here"
+
+
+def test_the_top_of_the_cgroup_tree_is_the_starters_own(site):
+    paths = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    top = "/sys/fs/cgroup" + "/memory" * ("memory" in paths)
+    assert site.once(f"stat -c %i {top}") == str(os.stat(top + paths.get("memory", paths.get(""))).st_ino)
 
 
 def test_a_warm_start_imports_nothing_slow(site):
@@ -51,12 +57,51 @@ def test_a_settings_cache_that_others_can_write_is_not_used(site):
 
 
 def test_the_order_of_variables(site):
-    job = {"FLAVOUR": "job", "SPARE": "job", "OTHER": "a=b\nc", "LANG": "de_DE", "LC_ALL": "C"}
-    box = site.start(variables=job, env=["SPARE,LC_ALL", "UNSET"])
+    images = {"CUDA_VERSION": "12", "CUDA_HOME": "/usr/local/cuda", "CC": "gcc", "PYTHONPATH": ""}
+    users = {"NCCL_DEBUG": "WARN", "PIP_INDEX_URL": "https://a.invalid/", "TERM": "xterm", "HF_HOME": "/root"}
+    image = Image([base_layer()], images | users).oci_archive(site.top / "variables.tar")
+    job = {"CUDA_VERSION": "11", "CUDA_HOME": "/cuda", "CC": "/host/cc", "PYTHONPATH": "lib"}
+    job |= {"NCCL_DEBUG": "INFO", "PIP_INDEX_URL": "https://b.invalid/", "TERM": "dumb", "HF_HOME": "/data"}
+    job |= {"OTHER": "a=b\nc", "LANG": "de_DE", "LC_ALL": "C"}
+    box = site.start(image=image, variables=job, env=["HF_HOME,LC_ALL", "UNSET"])
     found = {name: box.environment.get(name) for name in (*job, "UNSET")}
-    assert found == job | {"FLAVOUR": "image", "LANG": None, "UNSET": None}
+    assert found == job | images | {"LANG": None, "UNSET": None}
     assert "/host/bin" not in box.environment["PATH"]
-    assert "add --container-env=FLAVOUR." in box.err
+    assert f"add --container-env={','.join(images)}." in box.err
+
+
+@pytest.mark.parametrize("is_link", [True, False])
+def test_the_time_zone_is_the_hosts(site, is_link):
+    (zone := site.directory("zoneinfo") / "Tokyo").write_text("the host's zone")
+    etc = site.directory(f"etc-{is_link}")
+    (etc / "localtime").symlink_to(zone) if is_link else (etc / "localtime").write_text(zone.read_text())
+    script = f'mount -t overlay overlay -o lowerdir={etc}:/etc /etc && exec "$@"'
+    site.prefix = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    try:
+        box = site.start()
+    finally:
+        site.prefix = []
+    link = "/usr/share/zoneinfo/Tokyo\n" * is_link
+    assert box.sh("readlink /etc/localtime || :; cat /etc/localtime") == f"{link}the host's zone"
+
+
+def test_the_tmp_of_a_job_whose_epilog_never_ran_goes_once_it_is_old(site):
+    running = site.start(job=71)
+    for job in (71, 72, 73):
+        site.once("touch /tmp/left", job=job)
+    jobs = site.top / f"node/user-{UID}/run/.tmp"
+    for job in (71, 72):
+        os.utime(jobs / str(job), (0, 0))
+    assert site.once("ls -A /tmp", job=74) == ""
+    assert (running.sh("ls /tmp"), sorted(x.parent.name for x in jobs.glob("7?/left"))) == (
+        "left",
+        ["71", "73"],
+    )
+
+
+def test_an_images_own_mounts_never_stop_a_start(site):
+    image = Image([base_layer()], volumes=["/", "/bin/busybox", "/proc/x", "/new"])
+    assert site.once("touch /new/a; ls /new", image=image.oci_archive(site.top / "volumes.tar")) == "a"
 
 
 def test_mounts_and_their_flags(site):
@@ -86,6 +131,8 @@ def test_mounts_and_their_flags(site):
         ({"mounts": "/usr:/version"}, "on the container's file /version"),
         ({"mounts": "/usr:/version/a"}, "/version is not a directory"),
         ({"mounts": "/usr:/a:readonly"}, "'readonly' is not a flag"),
+        ({"mounts": "/usr:"}, "is not a mount"),
+        ({"env": "A,"}, "has an empty name"),
         ({"mounts": "umount:/opt"}, "Cannot unmount /opt"),
         ({"workdir": "/missing"}, "Cannot work in /missing"),
         ({"unshare": "pid"}, "takes net, ipc and uts"),

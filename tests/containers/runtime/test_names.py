@@ -36,15 +36,16 @@ def test_a_name_keeps_its_changes_and_its_image(site):
 
 def test_a_joiner_keeps_the_container_alive_and_locked(site):
     first = site.start(name="joined", image=site.image, unshare="uts", entrypoint=1)
-    first.sh("echo shared > /tmp/note")
+    first.sh("echo shared > /run/note")
     second = site.start(name="joined", mounts=f"{site.data}:/data", writable=1)
     assert "running with other flags" in second.err
     assert "ignoring --container-mounts" in second.err
+    assert "not in a separate IPC namespace" in site.refusal(name="joined", unshare="uts,ipc")
     assert second.namespace("uts") == first.namespace("uts")
     first.end()
     third = site.start(name="joined:exec")
-    assert third.sh("cat /tmp/note; test ! -e /data; echo $FROM_ENTRYPOINT") == "shared\nsaw image"
-    assert site.once("ls /tmp", name="joined:no_exec") == ""
+    assert third.sh("cat /run/note; test ! -e /data; echo $FROM_ENTRYPOINT") == "shared\nsaw image"
+    assert site.once("ls /run", name="joined:no_exec") == ""
     for lock in site.top.glob(f"node/user-{UID}/*/layers/*/lock"):
         with lock.open("r+") as file:
             assert not records.lock(file.fileno(), fcntl.F_WRLCK)

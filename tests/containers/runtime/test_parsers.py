@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhealth.containers import lean
-from gpuhealth.containers.runtime import fstab, kernel, rc, request, rootfs, seccomp, tree
+from gpuhealth.containers.runtime import fstab, kernel, mounts, rc, request, rootfs, seccomp, tree
 
 
 def texts_of(*pieces):
@@ -112,15 +112,45 @@ def test_our_account_replaces_a_namesake_only():
     [("x86_64", 0xC000003E, 260, 102), ("aarch64", 0xC00000B7, 54, 174)],
 )
 def test_the_filter_fakes_only_its_own_calls(machine, architecture, fchownat, getuid):
-    def is_faked(number, architecture):
-        code, at = list(struct.iter_unpack("<HBBI", seccomp.program(machine))), 0
+    def is_faked(number, architecture, remap_root=True, group=8):
+        code, at = list(struct.iter_unpack("<HBBI", seccomp.program(machine, remap_root))), 0
+        call = struct.pack("<II8x6Q", number, architecture, 5, 5, 5, group, 5, 5)
         while code[at][0] != 0x06:
             operation, if_true, if_false, operand = code[at]
             if operation == 0x20:
-                loaded = architecture if operand else number
+                [loaded] = struct.unpack_from("<I", call, operand)
             at += 1 + (if_true if loaded == operand else if_false)
         return code[at][3] == 0x50000
 
     assert is_faked(fchownat, architecture)
     assert not is_faked(getuid, architecture)
     assert not is_faked(fchownat, 0x40000003)
+    assert is_faked(fchownat, architecture, remap_root=False, group=5)
+    assert not is_faked(fchownat, architecture, remap_root=False)
+    assert not is_faked(getuid, architecture, remap_root=False, group=5)
+
+
+@given(st.lists(texts_of("/a", " ", "b", "#").map("/".__add__)))
+def test_volumes_come_back_from_an_fstab(paths):
+    text = "tmpfs /t tmpfs rw\n\n" + "".join(map(fstab.volume_line, paths))
+    assert (fstab.parse_volumes(text), len(fstab.parse_fstab(text))) == (paths, 1)
+
+
+@pytest.mark.parametrize(
+    ("membership", "bound"),
+    [
+        ("0::/slurmstepd.scope/job_7/step_0/user/task_special\n", ["/slurmstepd.scope/job_7/step_0/user"]),
+        ("3:cpu,cpuacct:/\n2:memory:/slurm/job_7/step_0/task_1\n0::/other\n", ["/memory/slurm/job_7/step_0"]),
+        ("0::/user.slice/a:b\n", ["/user.slice/a:b"]),
+        ("0::/../elsewhere\n", []),
+        ("", []),
+    ],
+)
+def test_the_cgroup_that_has_the_limits_is_bound(membership, bound):
+    assert [x.source.removeprefix("/sys/fs/cgroup") for x in mounts.own_cgroups(membership)] == bound
+
+
+@given(texts_of("0", ":", "/", "..", "memory", ",", "task_0", "\n"))
+def test_a_cgroup_never_stops_a_start(membership):
+    for mount in mounts.own_cgroups(membership):
+        assert mount.optional and os.path.normpath(mount.source).startswith("/sys/fs/cgroup")
