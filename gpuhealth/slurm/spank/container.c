@@ -6,7 +6,7 @@
 #include <linux/seccomp.h>
 #include <pwd.h>
 #include <sched.h>
-#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 enum { PIN_SECONDS = 60, REMOVE_SECONDS = 30, MOST_NAMESPACES = 8 };
 
@@ -61,6 +61,8 @@ pid_t start_container(spank_t spank, int request, int answer)
     const char *pin = lookup(environment, CARRIED_PIN);
     int count;
     append(&records, format("job=%u", step.job));
+    if (!step.is_script_or_shell)
+        append(&records, format("step=%u", step.id));
     if (pin)
         append(&records, format("pin=%s", pin));
     if (step.is_batch && !spank_get_item(spank, S_JOB_ARGV, &count, &command) && count)
@@ -103,7 +105,8 @@ static void install_filter(const char *hex)
     for (size_t at = 0; at < size; at++)
         ((unsigned char *)code)[at] = strtol((char[]){hex[2 * at], hex[2 * at + 1], 0}, NULL, 16);
     struct sock_fprog program = {size / sizeof *code, code};
-    if (size && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+    /* Without the flag, kernels before 5.16 turn on a mitigation that slows the task. */
+    if (size && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program))
         fail("The seccomp filter was refused: %s.", strerror(errno));
 }
 

@@ -140,6 +140,19 @@ static void take_variable(const struct flag *flag, char *const *environment)
         chosen[flag->key] = parse_boolean(value) == same(flag->meaning, "1") ? "1" : "0";
 }
 
+/* With --export, Slurm may not hand a batch script's flags to the node. It does hand on this copy of them,
+ * which is meant for the script's sruns. */
+void take_batch_flags(char *const *environment)
+{
+    for (const struct flag *flag = flags; flag < flags + COUNT(flags); flag++) {
+        char *name = format("SLURM_SPANK__SLURM_SPANK_OPTION_gpuhealth_%s", full_name(flag));
+        for (char *dash; (dash = strchr(name, '-'));)
+            *dash = '_';
+        if (!given_by[flag->key] && lookup(environment, name))
+            on_flag(flag - flags, lookup(environment, name), true);
+    }
+}
+
 void settle_options(char *const *environment)
 {
     for (const struct flag *flag = flags; flag->key < GPU_CHECK; flag++) {

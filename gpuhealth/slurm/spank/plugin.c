@@ -42,6 +42,8 @@ CALLBACK(init_post_opt)
         if (mistake)
             fail("%s", mistake);
         hand_options_on();
+        if (wants_container())
+            set_guard();
     }
     return 0;
 }

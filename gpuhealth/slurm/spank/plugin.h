@@ -53,6 +53,7 @@ enum key {
 };
 extern const char *chosen[KEYS], *mistake;
 void register_options(spank_t spank);
+void take_batch_flags(char *const *environment);
 void settle_options(char *const *environment);
 void hand_options_on(void);
 bool wants_container(void);
@@ -62,6 +63,10 @@ char **options_as_records(void);
 #define CARRIED "SLURM_GPUHEALTH_"
 #define CARRIED_PIN CARRIED "PIN"
 #define CARRIED_JOB_CHECK CARRIED "JOB_CHECK"
+
+/* guard.c */
+void set_guard(void);
+bool lift_guard(spank_t spank, char *const *environment);
 
 /* child.c */
 struct user {

@@ -47,7 +47,12 @@ static bool share(void)
 void prepare_step(spank_t spank)
 {
     char **environment = job_environment(spank);
+    if (step.is_batch)
+        take_batch_flags(environment);
     settle_options(environment);
+    if (lift_guard(spank, environment) && !wants_container())
+        mistake = "The step asked for a container, but this node was not told which. Either --export left out a "
+                  "PYXIS_CONTAINER_* variable, or the node's plugstack.conf differs from the submit host's.";
     if (mistake)
         return;
     if (chosen[GPU_PROFILING])
