@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from gpuhealth.containers.archives import files, squashfs
 from gpuhealth.containers.reference import is_digest, parse
-from gpuhealth.containers.store import inventory, places, records, streams, upkeep, warm
+from gpuhealth.containers.store import inventory, places, preparation, records, streams, warm
 from gpuhealth.containers.store.area import Area
 from gpuhealth.containers.store.build import Blob, Build, Progress
 from gpuhealth.containers.store.contents import Contents, oci_contents
 from gpuhealth.containers.store.disk import explained
 from gpuhealth.containers.store.merged import flatten as _flatten
 from gpuhealth.containers.store.pack import pack
+from gpuhealth.containers.store.preparation import prepare_store
 from gpuhealth.containers.store.records import Record
-from gpuhealth.containers.store.upkeep import keep, listing, prepare_store, prune, release, remove
+from gpuhealth.containers.store.upkeep import keep, listing, prune, release, remove
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.text import printable
 
@@ -50,7 +51,7 @@ def _note_tag(area: Area, tagged: str, digest: str, age: float = 0) -> None:
 class _Pull:
     def __init__(self, settings: Settings, shared: bool, writable: bool, progress: Progress) -> None:
         self._settings, self._progress = settings, progress
-        self.area = upkeep.shared_area(settings) if shared else upkeep.own_area(settings)
+        self.area = preparation.shared_area(settings) if shared else preparation.own_area(settings)
         self._usable: list[str | None] = [self.area.path] if shared else warm.usable_areas(settings, writable)
 
     def _install(self, key: str, contents: Contents, more: Record) -> Image:
@@ -194,7 +195,7 @@ def resolve(settings: Settings, source: str, environment: Environment) -> str | 
         return None
     with suppress(CannotRunError, OSError):  # The submit host may have no usable store.
         record = {"digest": [digest], "asked": [repr(time.time())]}
-        upkeep.own_area(settings).write("names", warm.asked_key(source), record)
+        preparation.own_area(settings).write("names", warm.asked_key(source), record)
     return digest
 
 
@@ -204,7 +205,7 @@ def add_layer(settings: Settings, image: Image, path: str) -> Image:
     if found := warm.cached_with_layer(settings, image, path):
         return found
     files.head_of(path)
-    area, identity = upkeep.own_area(settings), warm.identity(path) or "none"
+    area, identity = preparation.own_area(settings), warm.identity(path) or "none"
     with explained(area.path):
         read = partial(streams.read_file, path)
         blob = Blob(files.stand_in_digest(path, identity), os.stat(path).st_size, read)

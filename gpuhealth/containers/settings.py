@@ -4,6 +4,7 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from gpuhealth.containers.store.places import DEFAULT_STORE
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import suggest
 from gpuhealth.core.schema import Entry, fill, parse_bytes, parse_seconds, setting
@@ -29,13 +30,14 @@ def _absolute(text: str) -> str:
 
 @dataclass(frozen=True)
 class Containers:
-    store: str = setting(
-        "/var/tmp/gpuhealth-containers", "The layer store, on a local disk.", parse=_absolute
-    )
+    store: str = setting(DEFAULT_STORE, "The layer store, on a local disk.", parse=_absolute)
     store_size: int = setting(
         200 * 2**30, "For each user. Beyond it unused layers go.", low=1, parse=parse_bytes
     )
     cache: str | None = setting(None, "A blob cache on a shared file system.", parse=_absolute)
+    cache_size: int = setting(
+        500 * 2**30, "For its public blobs. Each user's own get a fifth as much.", low=1, parse=parse_bytes
+    )
     mounts: tuple[str, ...] = setting((), "For catalogue and saved containers, as in --container-mounts.")
     writable: bool = setting(False, "The default for --container-writable.")
     remap_root: bool = setting(False, "The default for --container-remap-root.")

@@ -1,4 +1,4 @@
-"""What a package runs once it is unpacked: `python3 -m gpuhealth.slurm.package_setup hooks|plugin`.
+"""What a package runs once it is unpacked: `python3 -m gpuhealth.slurm.package_setup hooks|plugin|store`.
 
 Unlike `gpuhealth slurm install`, it needs no Slurm, no GPU and no usable configuration.
 """
@@ -7,8 +7,10 @@ import os
 import sys
 from collections.abc import Mapping
 
+from gpuhealth.containers import settings as container_settings
+from gpuhealth.containers.store.preparation import prepare_store
 from gpuhealth.core import config
-from gpuhealth.core.errors import UsageError
+from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.paths import write_aside_and_rename
 from gpuhealth.slurm import packaged, plugin, scripts, site
 from gpuhealth.slurm.doctor.hook_files import Script, parse_script
@@ -61,6 +63,13 @@ def write_plugin_line() -> None:
         print(f"gpuhealth: {path} names another plugin, and is kept. See `gpuhealth slurm install`.")
 
 
+def make_store() -> None:
+    try:
+        prepare_store(container_settings.load(_settings()))
+    except (UsageError, CannotRunError) as error:
+        print(f"gpuhealth: the layer store was not prepared. {error}")
+
+
 if __name__ == "__main__":
     packaged.PREFIX.mkdir(mode=0o755, parents=True, exist_ok=True)
-    {"hooks": write_hooks, "plugin": write_plugin_line}[sys.argv[1]]()
+    {"hooks": write_hooks, "plugin": write_plugin_line, "store": make_store}[sys.argv[1]]()

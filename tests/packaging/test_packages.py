@@ -85,7 +85,7 @@ def check_first_install(tree):
     assert tree.run("systemctl is-enabled gpuhealth-agent") == "enabled\n"
     verified = tree.attempt("systemd-analyze verify --man=no gpuhealth-agent.service")
     assert (verified.returncode, verified.stderr) == (0, "")
-    assert (tree / "/var/tmp/gpuhealth-containers").stat().st_mode & 0o7777 == 0o1777
+    assert (tree / "/var/lib/gpuhealth-containers").stat().st_mode & 0o7777 == 0o1777
     imported = tree.attempt(f"{AS_NOBODY} {INSIDE} modules")
     assert imported.stderr == ""  # some libraries only warn of what has been pruned
     loaded = json.loads(imported.stdout)

@@ -8,6 +8,7 @@ import sys
 
 from gpuhealth.containers.lean import allow_slow_imports
 from gpuhealth.containers.runtime import files
+from gpuhealth.containers.store.places import DEFAULT_STORE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,8 +45,9 @@ def load(config: str) -> dict[str, Any]:
         __file__.rsplit("/", 2)[0] + "/settings.py",
     )
     key = " ".join([sys.version, *map(_identity, sources)])
-    # The store's place is itself a setting, so the cache cannot be there.
-    path = f"{os.environ.get('TMPDIR') or '/var/tmp'}/.gpuhealth-settings-{os.geteuid()}"
+    # The store's place is itself a setting, so only the default can serve. /var/tmp may end with the job.
+    lasting = DEFAULT_STORE if os.access(DEFAULT_STORE, os.W_OK) else "/var/tmp"
+    path = f"{os.environ.get('TMPDIR') or lasting}/.gpuhealth-settings-{os.geteuid()}"
     known = _read(path)
     if key not in known:
         known = dict(list(known.items())[1 - _KEPT :]) | {key: _parse(config)}

@@ -1,7 +1,7 @@
 """Which directories of the store can be trusted. Part of the warm start, so it imports almost nothing.
 
 STORE/user-UID/v1 is one user's area and STORE/shared/v1 is root's, for all to read. An area holds
-layers/KEY/{root,facts,lock}, the records in names/ and kept/, and unfinished work in work/.
+layers/KEY/{root,facts,lock,checked,canary}, the records in names/ and kept/, and unfinished work in work/.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # A release that changes the layout takes the next name, so that two releases can share a node.
 FORMAT = "v1"
+# Only root can make the first. The second is open to cleaners, and Slurm may give each job its own.
+DEFAULT_STORE, TEMPORARY_STORE = "/var/lib/gpuhealth-containers", "/var/tmp/gpuhealth-containers"
 _MAX_LINKS = 40
 
 
@@ -76,20 +78,29 @@ def make_directory(path: str, mode: int) -> str:
     return ""
 
 
+def stores(settings: dict[str, Any]) -> list[str]:
+    """Where the store may be. A new user's directory goes in the first that will have it."""
+    if settings["store"] != DEFAULT_STORE:
+        return [settings["store"]]
+    if not os.path.isdir(DEFAULT_STORE) and os.path.isdir(TEMPORARY_STORE):
+        return [TEMPORARY_STORE]  # until root prepares the store, and so moves it
+    return [DEFAULT_STORE, TEMPORARY_STORE]
+
+
 def user_directory(settings: dict[str, Any]) -> str:
     """The caller's own 0700 directory. It lies beside the store where another user got there first."""
-    uid, store = os.geteuid(), settings["store"]
-    inside, beside = f"{store}/user-{uid}", f"{store}-{uid}"
-    # Once in use, the one beside stays in use: it holds named containers.
-    for path in (beside, inside):
+    uid, candidates = os.geteuid(), stores(settings)
+    # Once in use, a directory stays in use: it holds named containers.
+    for path in (*(f"{x}-{uid}" for x in candidates), *(f"{x}/user-{uid}" for x in candidates)):
         if _owned(path, uid, 0o077):
             return path
-    problem = make_directory(store, 0o1777 if uid == 0 else 0o755)
-    for path in (inside, beside):
-        failure = make_directory(path, 0o700)
-        if _owned(path, uid, 0o077):
-            return path
-        problem = problem or failure or f"{path} is not a directory of yours with mode 0700"
+    for store in candidates:
+        problem = make_directory(store, 0o1777 if uid == 0 else 0o755)
+        for path in (f"{store}/user-{uid}", f"{store}-{uid}"):
+            failure = make_directory(path, 0o700)
+            if _owned(path, uid, 0o077):
+                return path
+            problem = problem or failure or f"{path} is not a directory of yours with mode 0700"
     raise cannot_run(
         f"The layer store cannot be used: {problem}. "
         "Ask root to make the store with mode 1777, or set containers.store to a local directory of yours."
@@ -102,5 +113,4 @@ def own_area(settings: dict[str, Any]) -> str:
 
 def shared_area(settings: dict[str, Any]) -> str | None:
     """None unless root made it."""
-    directory = f"{settings['store']}/shared"
-    return f"{directory}/{FORMAT}" if _owned(directory, 0, 0o022) else None
+    return next((f"{x}/shared/{FORMAT}" for x in stores(settings) if _owned(f"{x}/shared", 0, 0o022)), None)

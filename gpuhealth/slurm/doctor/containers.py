@@ -6,10 +6,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from gpuhealth.containers import settings
-from gpuhealth.containers.store import disk
 from gpuhealth.core.paths import host_path
 from gpuhealth.slurm import packaged, plugin, plugstack
+from gpuhealth.slurm.doctor import layer_store
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
 from gpuhealth.slurm.doctor.places import weak_spot
 from gpuhealth.slurm.plugstack import Entry
@@ -99,12 +98,8 @@ def pyxis(facts: Facts) -> Answer:
 def store(facts: Facts) -> Answer:
     if _installed(facts) is None:
         return _UNUSED
-    path = Path(os.path.realpath(settings.load(facts.config)["store"]))
-    if kind := disk.unfit_file_system(str(path)):
-        seen = f"The layer store {path} is on {kind}, where overlayfs cannot keep layers."
-        remedy = "Put containers.store on a local disk. A shared file system serves as containers.cache."
-        return Answer("fail" if _loaded(facts) else "warn", seen, remedy)
-    return Answer("pass", f"{path} is on a local file system.")
+    answer = layer_store.judge(facts)
+    return answer._replace(status="warn") if answer.status == "fail" and not _loaded(facts) else answer
 
 
 def start(facts: Facts) -> Answer:

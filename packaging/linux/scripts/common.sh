@@ -19,11 +19,7 @@ hooks_on() {
     touch $home/ready
 }
 
-make_store() {
-    if command -v systemd-tmpfiles > /dev/null; then
-        systemd-tmpfiles --create gpuhealth.conf || true
-    fi
-}
+make_store() { set_up store; }
 
 # Slurm goes on without an optional plugin, but every srun would print an error. The line keeps its options.
 plugin_off() {
