@@ -14,6 +14,7 @@ from gpuhealth.slurm.credentials import Credentials
 from gpuhealth.store import job_files, job_summary
 from gpuhealth.store.encoding import Damaged, LaterFormat
 from gpuhealth.store.job_summary import Run
+from gpuhealth.validators import later_tests
 
 _LARGEST_STATUS = 2**24
 _ANSWER_SECONDS = 5
@@ -87,7 +88,7 @@ def job_runs(job: str, url: str | None, config: Config | None = None) -> list[Ru
         if url or isinstance(error, WithheldError):
             raise
     if runs := job_files.read(job):
-        return runs
+        return later_tests.added(runs, later_tests.stored(config or Config()))
     raise CannotRunError(
         f"Job {job} is not on record in {path.parent}. Run this on one of its nodes, or give --agent. "
         "For a task of an array, give its own SLURM_JOB_ID."

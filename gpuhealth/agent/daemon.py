@@ -14,6 +14,7 @@ from gpuhealth.agent.holds import PAUSE, RELEASE, Holds
 from gpuhealth.agent.kubernetes_liaison import KubernetesLiaison
 from gpuhealth.agent.monitor import Monitor
 from gpuhealth.agent.outputs import Outputs
+from gpuhealth.agent.request_queue import RequestQueue
 from gpuhealth.agent.settings import Settings
 from gpuhealth.agent.slurm_liaison import SlurmLiaison
 from gpuhealth.agent.systemd import Notifier
@@ -61,6 +62,8 @@ class Daemon:
         self._kubernetes = KubernetesLiaison()
         self._state = self._monitor.blank()
         self._pages = Pages(self._state)
+        self._requests = RequestQueue(self._monitor.evidence.ledger, lambda: self._state)
+        self._pages.on_post = self._requests.answer
         self._outputs = Outputs(self._pages, lambda part, problem: self._log.error(part, error=problem))
         self._released = self._paused = False
         self._jobs_may_profile = True
@@ -112,6 +115,8 @@ class Daemon:
 
     def _cycle(self) -> None:
         try:
+            for each in self._requests.enter():
+                self._log.info("test requested", uid=each.uid, pci=each.finding.pci, test=each.finding.retest)
             self._holds.expire()
             self._follow_holds()
             self._publish(self._monitor.blank(released=True) if self._released else self._monitor.cycle())

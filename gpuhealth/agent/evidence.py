@@ -11,6 +11,8 @@ from gpuhealth.devices.model import Snapshot, SourceState
 from gpuhealth.devices.skus import SkuTable
 from gpuhealth.slurm import notes
 from gpuhealth.store.book import Deed, LastResult
+from gpuhealth.store.job_summary import LaterTest
+from gpuhealth.validators import later_tests
 from gpuhealth.validators.host import HostChecks
 from gpuhealth.validators.ledger import Keeper, Ledger, LogFeed, XidFeed, log_feed, xid_feed
 
@@ -26,6 +28,7 @@ class Evidence:
         self.host: HostChecks | None = None
         self.last_results: Mapping[int, tuple[LastResult, ...]] = {}
         self.logged: Mapping[int, tuple[str, ...]] = {}
+        self.later_tests: tuple[LaterTest, ...] = ()
         self.deeds: tuple[Deed, ...] = ()
         self._config = config
         self._writes = writes
@@ -103,6 +106,7 @@ class Evidence:
         self.verdicts = self.judge.conclude(snapshot, doubts, waiting=behind)
         ids = {gpu.index: ledger.seats.ids[gpu.pci] for gpu in snapshot.in_scope}
         self.deeds = tuple(each for each in ledger.book().deeds if each.simulated == ledger.simulated)
+        self.later_tests = later_tests.on_record(ledger)
         results = ledger.results
         self.last_results = {index: tuple(x for x in results if x.gpu == id) for index, id in ids.items()}
         records = ledger.in_this_boot(log_feed.SOURCE)

@@ -90,6 +90,7 @@ class Monitor:
             settled=self.evidence.verdicts.settled,
             slurm_mode=self._config.slurm.mode,
             deeds=self.evidence.deeds,
+            later_tests=self.evidence.later_tests,
             monotonic=time.monotonic(),
         )
 
@@ -228,5 +229,6 @@ class Monitor:
             logged=evidence.logged,
             slurm_mode=self._config.slurm.mode,
             deeds=evidence.deeds,
+            later_tests=evidence.later_tests,
             monotonic=snapshot.monotonic,
         )

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -122,6 +123,10 @@ def command(
         if format_name != "text":
             emit((dcgm.render_error if format_name == "dcgm" else json_format.render_error)(str(error)))
         raise
+    if os.geteuid() and report.verdict != "pass":
+        from gpuhealth.agent import request_client
+
+        report = request_client.with_requests(report)
     if format_name == "text":
         emit(diagnosis.render(report, verbose))
     else:

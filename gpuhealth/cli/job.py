@@ -10,11 +10,12 @@ import click
 from gpuhealth.agent import client
 from gpuhealth.cli.common import Parsed, config_option, emit, json_option
 from gpuhealth.core import config
-from gpuhealth.core.errors import CannotRunError, UsageError
+from gpuhealth.core.errors import CannotRunError, UsageError, WithheldError
 from gpuhealth.core.findings import EXIT_UNKNOWN, exit_status
 from gpuhealth.core.hostlist import fold, in_order
 from gpuhealth.core.paths import is_simulated
 from gpuhealth.fleet import jobs
+from gpuhealth.fleet.agents import Silence
 from gpuhealth.reports import job, job_figures
 from gpuhealth.reports.fleet import job as whole_job
 from gpuhealth.reports.fleet.survey import Item
@@ -36,12 +37,15 @@ def _of_one_node(job_id: str, runs: list[Run]) -> jobs.Records:
 
 def _of_all_nodes(settings: config.Config, job_id: str) -> jobs.Records:
     """Of this node alone where there is no Slurm to ask."""
-    own = []
+    own: list[Run] | Silence = []
     if "+" not in job_id:  # only Slurm knows a component of a heterogeneous job by this name
         with contextlib.suppress(CannotRunError):
-            own = client.job_runs(job_id, None)
+            try:
+                own = client.job_runs(job_id, None, settings)
+            except WithheldError as error:
+                own = Silence(str(error).partition(": ")[2].rstrip("."), 403)
     if (records := jobs.gather(settings, job_id, own)) is None:
-        return _of_one_node(job_id, own or client.job_runs(job_id, None))  # which says why there are none
+        return _of_one_node(job_id, client.job_runs(job_id, None, settings))  # or it says why there are none
     if not records.runs and not records.missing:
         raise CannotRunError(f"No node has a record of job {job_id}. {records.doubt}".strip())
     return records
@@ -107,7 +111,7 @@ def command(
     settings = config.load(config_path)
     try:
         if agent or local:
-            records = _of_one_node(job_id, client.job_runs(job_id, agent))
+            records = _of_one_node(job_id, client.job_runs(job_id, agent, settings))
         else:
             records = _of_all_nodes(settings, job_id)
         if verify:

@@ -13,7 +13,8 @@ from gpuhealth.core.findings import exit_status
 @click.command("gpu-check", hidden=True)
 @click.argument("level")
 def gpu_check(level: str) -> int:
-    """Test the job's GPUs, as its user. Only a failure stops the job, and nothing is stored."""
+    """Test the job's GPUs, as its user. Only a failure stops the job, and has the agent test the GPU."""
+    from gpuhealth.agent import request_client
     from gpuhealth.containers import settings as container_settings
     from gpuhealth.reports import diagnosis
     from gpuhealth.reports.page import Page
@@ -27,6 +28,7 @@ def gpu_check(level: str) -> int:
         return 0
     chosen = plan.parameters(settings, (f"{name}.enabled=false" for name in host.TESTS))
     report = runner.diagnose(plan.choose(str(allowed), chosen), settings, stores=False)
+    report = request_client.with_requests(report)
     capped = ", the highest that this site allows" * (allowed < int(level))
     diagnosis.heading(page, report, f"gpuhealth --gpu-check at level {allowed}{capped},")
     diagnosis.findings(page, report)

@@ -10,6 +10,7 @@ from gpuhealth.reports import job_figures
 from gpuhealth.reports.json_format import finding_entry, gpu_entry, heading
 from gpuhealth.store import job_summary
 from gpuhealth.store.job_summary import Run
+from gpuhealth.validators import later_tests
 
 
 def _use(use: Use) -> dict[str, Any]:
@@ -75,7 +76,7 @@ def status(state: NodeState) -> dict[str, Any]:
 def job(state: NodeState, job_id: str, runs: list[Run]) -> dict[str, Any]:
     """The GPUs that the job has a process on, as they are now, and its summary. It must have either."""
     uses = [use for use in state.uses if use.owner.job and use.owner.job == job_id]
-    indexes = {use.gpu for use in uses}
+    indexes, runs = {use.gpu for use in uses}, later_tests.added(runs, state.later_tests)
     places = (*indexes, None) if uses else ()
     findings = [each for each in state.findings if any(each.bears_on(gpu) for gpu in places)]
     document = heading(state.host, state.simulated) | {

@@ -9,7 +9,7 @@ from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.host.rdma import Port
 from gpuhealth.devices.model import Driver, Gpu, SourceState
 from gpuhealth.store.book import Deed, LastResult
-from gpuhealth.store.job_summary import Run
+from gpuhealth.store.job_summary import LaterTest, Run
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class NodeState:
     uses: tuple[Use, ...] = ()
     pods: tuple[PodUse, ...] = ()
     jobs: Mapping[str, list[Run]] = field(default_factory=dict)  # those that run or have just ended
+    later_tests: tuple[LaterTest, ...] = ()  # of every GPU, for the jobs that had it
     ports: tuple[Port, ...] = ()
     sources: tuple[SourceState, ...] = ()
     last_results: Mapping[int, tuple[LastResult, ...]] = field(default_factory=dict)  # of diag, by GPU

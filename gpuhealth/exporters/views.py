@@ -16,6 +16,7 @@ from gpuhealth.reports.bundle.scrubbing import shortened_path
 _PUBLIC = (
     *("host", "simulated", "released", "sampled", "settled", "monotonic", "drivers", "versions", "sources"),
     *("verdict", "gpu_verdicts", "last_results", "logged", "ports", "slurm_mode", "deeds"),
+    "later_tests",  # served only as part of a job's record
     "pods",  # they are to Kubernetes what job ids are to Slurm
 )
 # These can be about any mount, such as a user's home that the automounter brought.

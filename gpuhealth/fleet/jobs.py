@@ -61,7 +61,7 @@ def _set_earlier_apart(records: Records, latest: Collection[str]) -> None:
     records.runs = own
 
 
-def gather(config: Config, job_id: str, own_runs: list[Run]) -> Records | None:
+def gather(config: Config, job_id: str, own_runs: list[Run] | Silence) -> Records | None:
     """None where there is no Slurm to ask. `own_runs` are this node's, whose agent may serve only itself."""
     controller = cluster.connect(config)
     is_slurms = re.fullmatch(r"[0-9]+(?:[_+][0-9]+)?", job_id)
@@ -71,7 +71,9 @@ def gather(config: Config, job_id: str, own_runs: list[Run]) -> Records | None:
     try:
         job, listed = cluster.find_job(controller, job_id), controller.nodes()
     except ControllerError as error:
-        return Records(job_id, own, doubt=f"Its other nodes are not known, since {error}.")
+        here = {name: each for name, each in own.items() if not isinstance(each, Silence)}
+        missing = {name: each.why for name, each in own.items() if isinstance(each, Silence)}
+        return Records(job_id, here, missing, f"Its other nodes are not known, since {error}.")
     history, unheard = job_history.find(controller, job), []
     records = Records(job.id, state=job.state) if job else Records(job_id)
     known, before = history.latest or set(job.nodes if job else ()), history.earlier or ()
@@ -86,7 +88,7 @@ def gather(config: Config, job_id: str, own_runs: list[Run]) -> Records | None:
                 records.runs[name] = runs
                 continue
             answer = Silence("its record is of an older job with this id", 404)
-        if name in known:
+        if name in known or (answer.status == 403 and not history.latest):  # Slurm may hide the job too
             records.missing[name] = answer.why
         elif name in before or (history.latest and answer.status != 404):
             records.earlier_missing[name] = answer.why

@@ -26,6 +26,13 @@ _CAUSES = {
     "power-brake": "the power brake",
     "hardware": "a hardware slowdown",
 }
+_OUTCOMES = {
+    "pending": "A user's run did not pass. Where gpuhealth's Slurm hooks are installed, they repeat it once "
+    "the GPU is free and the node is in service. Elsewhere, tell the administrator.",
+    "not reproduced": "A user's run did not pass, but this one did. A fault that comes and goes can hide "
+    "from a test, so tell the administrator if it recurs.",
+    "inconclusive": "A user's run did not pass, and no test of root's has decided. Tell the administrator.",
+}
 _ENDS = {"process": "last process seen", "lost": "last seen", "reboot": "last seen before a reboot"}
 
 
@@ -47,7 +54,7 @@ def _node(part: Summary) -> str:
 
 
 def _name(gpu: Summary) -> str:
-    part = "" if gpu["partition"] is None else f".{gpu['partition']}"
+    part = "" if gpu.get("partition") is None else f".{gpu['partition']}"
     return f"{_node(gpu)}{gpu['pci'] if gpu['index'] is None else gpu['index']}{part}"
 
 
@@ -139,6 +146,31 @@ def _least_busy(page: Page, gpus: Sequence[Summary]) -> list[Summary]:
     return sorted(gpus, key=lambda gpu: gpu["busy_ratio"]["value"] or 0)[: _MOST_ROWS // 4]
 
 
+def _table(page: Page, summary: Summary, gpus: Sequence[Summary]) -> None:
+    """The job's own numbers for its GPUs are shown where they are not the node's."""
+    rows = [["GPU", "In job", "Model", *(name for _, name, _ in _FIGURES)]]
+    for gpu in gpus:
+        in_job = "-" if gpu["index_in_job"] is None else str(gpu["index_in_job"])
+        rows.append([_name(gpu), in_job, gpu["model"] or "-", *_cells(gpu)])
+    rows += [["All", "", "", *_cells(summary)]] * (len(gpus) > 1)
+    if all(gpu["index_in_job"] in (None, gpu["index"]) for gpu in gpus):
+        rows = [[row[0], *row[2:]] for row in rows]
+    page.table(rows[0], rows[1:], numeric=True)
+
+
+def _later_tests(page: Page, summary: Summary) -> None:
+    tests = summary["later_tests"]
+    if passes := sum(each["outcome"] == "passed" for each in tests):
+        page.paragraph(f"Since it began, {passes:,} of its GPUs passed a test for silent data corruption.")
+    if summary["answer"] == "no evidence" and summary["gpus"]:
+        page.paragraph("After NaNs or a spike in the loss, add --verify to test its GPUs for wrong results.")
+    for each in (x for x in tests if x["outcome"] != "passed"):
+        page.gap()
+        heading = f"Root's {each['test']} test of GPU {_name(each)}: {each['outcome']}"
+        page.line(f"{heading}, {moment(each['time'])}", bold=True)
+        page.paragraph(_OUTCOMES.get(each["outcome"]) or f"{each['summary']} ({each['finding']})", "  ")
+
+
 def _earlier_runs(page: Page, summary: Summary) -> None:
     missing = summary.get("earlier_missing", {})
     if summary["earlier_runs"] or missing:
@@ -159,15 +191,14 @@ def render(summary: Summary) -> str:
     page.gap()
     if gpus:
         shown = gpus if len(gpus) <= _MOST_ROWS or "node" not in gpus[0] else _least_busy(page, gpus)
-        rows = [[_name(gpu), gpu["model"] or "-", *_cells(gpu)] for gpu in shown]
-        rows += [["All", "", *_cells(summary)]] * (len(gpus) > 1)
-        page.table(["GPU", "Model", *(name for _, name, _ in _FIGURES)], rows, numeric=True)
+        _table(page, summary, shown)
         page.gap()
     for text in (*_remarks(summary), *_caveats(summary)) if gpus else ["It is not known to have used a GPU."]:
         page.paragraph(text)
     page.gap()
     page.line(f"Node or code: {_ANSWERS[summary['answer']]}", bold=True)
     page.paragraph(summary["reason"])
+    _later_tests(page, summary)
     _evidence(page, summary)
     _earlier_runs(page, summary)
     return str(page)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuhealth.core.plain import plain
-from gpuhealth.store.job_summary import Device, Run
+from gpuhealth.store.job_summary import Device, LaterTest, Run
 from gpuhealth.validators.job_answer import answer, is_stale
 
 PRECISIONS = ("bf16", "fp16", "fp8", "int8", "tf32", "fp32", "fp64")
@@ -131,6 +131,19 @@ def devices_of(run: Run) -> list[Device]:
     return sorted([*run.devices, *map(Device, unseen)], key=lambda each: (each.pci, each.partition or 0))
 
 
+def _index_in_job(run: Run, device: Device) -> int | None:
+    """A job's GPUs are numbered from 0, in Slurm's order. Slurm does not say which partitions it gave."""
+    given = run.allocated or []
+    is_plain = not run.divided and len(set(given)) == len(given)
+    return given.index(device.pci) if is_plain and device.pci in given else None
+
+
+def _later_test(run: Run, test: LaterTest) -> dict[str, Any]:
+    index = next((each.index for each in run.devices if each.pci == test.pci), None)
+    entry = {"index": index, "pci": test.pci, "test": test.test, "outcome": test.outcome, "time": test.time}
+    return entry | {"finding": test.finding or None, "summary": test.summary or None}
+
+
 def outline(run: Run, now: float) -> dict[str, Any]:
     verdict, reason = answer(run, now)
     return {
@@ -145,6 +158,7 @@ def outline(run: Run, now: float) -> dict[str, Any]:
         "answer": verdict,
         "reason": reason,
         "faults": plain(run.faults),
+        "later_tests": [_later_test(run, each) for each in run.later_tests],
     }
 
 
@@ -161,6 +175,7 @@ def summary(
     gpus = [
         {
             "index": each.index,
+            "index_in_job": _index_in_job(run, each),
             "pci": each.pci,
             "partition": each.partition,
             **{name: getattr(each, name) or None for name in ("vendor", "model", "uuid")},

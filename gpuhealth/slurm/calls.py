@@ -26,11 +26,15 @@ def can_be_met(call: Call, taken: Collection[str]) -> bool:
     return call["pci"] not in taken if call["pci"] else not taken
 
 
+def can_be_run() -> bool:
+    """Only a prolog makes a test give way to a job, and it leaves this note."""
+    return notes.read("gres") is not None
+
+
 def due(findings: Iterable[Call], settings: Slurm) -> list[Call]:
     """Those whose GPU is free as far as the hooks know. The controller is not asked."""
     calls = [each for each in findings if each["action"] == "test" and "test" in each["clears"]]
-    # Only a prolog makes a test give way to a job, and it leaves this note.
-    if not calls or notes.read("gres") is None:
+    if not calls or not can_be_run():
         return []
     taken = held_by(each for each in allocations.read_all() if each.ended is None)
     if taken is None:

@@ -15,7 +15,7 @@ def publish(findings: Iterable[dict[str, Any]]) -> None:
     own = [each for each in findings if each["blame"] == "hardware" and each["status"] in ("warn", "fail")]
     own.sort(key=lambda each: each["status"] != "fail")
     text = "".join(
-        f"{printable(each['summary'])} See `gpuhealth explain {each['id']}`.\n"
+        f"{each['status'].upper()} {printable(each['summary'])} See `gpuhealth explain {each['id']}`.\n"
         for each in own[:_MOST_WARNINGS]
     )
     with contextlib.suppress(OSError):

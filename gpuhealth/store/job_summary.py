@@ -18,6 +18,8 @@ Role = Literal[
     "unclear",  # it may or may not bear on this job
     "warning",  # worth knowing, and no reason to blame the node
 ]
+# The most telling first. The three in the middle are what can come of a user's request, short of a failure.
+TestOutcome = Literal["confirmed", "pending", "not reproduced", "inconclusive", "passed"]
 
 
 @dataclass
@@ -67,6 +69,19 @@ class Fault:
     lines: list[str]  # of the kernel log
 
 
+@dataclass(frozen=True)
+class LaterTest:
+    """One of root's load tests, of a GPU that the job had."""
+
+    pci: str
+    gpu: str  # its lasting id
+    test: str
+    outcome: TestOutcome
+    time: float
+    finding: str = ""  # the id of the failure, and its summary
+    summary: str = ""
+
+
 @dataclass
 class Run:
     """A requeued job keeps its id, and has a run for each start."""
@@ -91,6 +106,7 @@ class Run:
     log_read_until: float = 0.0  # by the agent
     faults: list[Fault] = field(default_factory=list)
     counted: dict[str, int] = field(default_factory=dict)  # of each application fault, by record
+    later_tests: list[LaterTest] = field(default_factory=list)  # never stored, but added for each reader
 
     @property
     def end(self) -> float:
@@ -149,6 +165,7 @@ def from_document(document: Any) -> list[Run]:
         raise Damaged(f"it is not a job's summary ({error})") from None
     times = [time for run in runs for time in (run.started, run.updated, run.end)]
     times += [time for run in runs for each in run.faults for time in (each.first_seen, each.last_seen)]
+    times += [each.time for run in runs for each in run.later_tests]
     if not times or not all(0 <= time < _LATEST_TIME for time in times):
         raise Damaged("it holds no run with possible times")
     return runs

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gpuhealth.core.findings import Finding
 from gpuhealth.store.book import Record
 from gpuhealth.store.job_summary import Fault, Role, Run
-from gpuhealth.validators import plan
+from gpuhealth.validators import plan, requested_tests
 from gpuhealth.validators.ledger import Ledger
 
 _NOTICE_SECONDS = 15  # that a check may need to notice the failure that ended a job
@@ -41,7 +41,8 @@ def suspects(ledger: Ledger, off: Collection[str], since: float) -> list[Suspect
         if (record.closed or since) < since or record.simulated != ledger.simulated or record.source in off:
             continue
         finding = seats.placed(record)
-        if ledger.policy.mode(finding.id) == "off":
+        # A request is no evidence. A job's later tests tell what came of it.
+        if ledger.policy.mode(finding.id) == "off" or finding.id == requested_tests.ID:
             continue
         here = [seats.addresses[index] for index in seats.indexes(record)]
         addresses = {*(here or finding.evidence.get("addresses", ())), *finding.evidence.get("also", ())}

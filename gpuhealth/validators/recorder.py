@@ -11,7 +11,7 @@ from gpuhealth.core.findings import Clear, Finding
 from gpuhealth.core.paths import boot_id, is_simulated
 from gpuhealth.devices.model import Snapshot
 from gpuhealth.store.book import LastResult
-from gpuhealth.validators import catalogue, host, kernel_log
+from gpuhealth.validators import catalogue, host, kernel_log, requested_tests
 from gpuhealth.validators.ledger import LEVEL_2, SAMPLES, Keeper, Ledger, LogFeed, XidFeed, log_feed, xid_feed
 from gpuhealth.validators.plan import BY_NAME, TESTS, Plan, Test
 from gpuhealth.validators.results import Judgement, TestResult, gpus_of, identity, problem
@@ -166,6 +166,7 @@ class Recorder:
             for row in loaded
             if row.status != "skip" and not row.reason
         )
+        requested_tests.close_answered(self.ledger, loaded, self.began)
         passed: dict[str, set[int | None]] = {}
         for row in (each for each in loaded if each.status in ("pass", "warn")):
             passed.setdefault(row.name, set()).add(row.gpu)

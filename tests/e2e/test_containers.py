@@ -143,7 +143,8 @@ def test_roots_warnings_are_shown_once_for_a_node_and_step(cluster):
     warnings.write_text("GPU 1 is 100%s slow\nGPU 0 is hot\n")
     try:
         plain = cluster.srun("-N2", "-n4", script="true")
-        assert (plain.status, plain.out, plain.err) == (0, "", "GPU 1 is 100%s slow\nGPU 0 is hot\n")
+        shown = "gpuhealth: node1: GPU 1 is 100%s slow\ngpuhealth: node1: GPU 0 is hot\n"
+        assert (plain.status, plain.out, plain.err) == (0, "", shown)
         status, output = cluster.sbatch("-wnode1", "--container-name=pytorch", script="true")
         assert (status, output.count("GPU 0 is hot")) == (0, 1)
         os.chown(warnings, 1, 1)

@@ -60,7 +60,7 @@ def summary(
     whole["host"] = fold([*nodes, *missing])
     whole["answer"], whole["reason"] = _answer(nodes, missing, doubt)
     whole["unused_partitions"] = sum(own["unused_partitions"] for own in nodes.values())
-    for key in ("gpus", "faults", "earlier_runs"):
+    for key in ("gpus", "faults", "later_tests", "earlier_runs"):
         whole[key] = [each | {"node": name} for name, own in nodes.items() for each in own[key]]
     return whole, each_node
 

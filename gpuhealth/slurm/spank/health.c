@@ -7,8 +7,10 @@ static bool pause_failed;
 
 void show_warnings(void)
 {
+    /* slurmstepd sets this for itself. The job's own variables do not reach it. */
+    const char *node = getenv("SLURMD_NODENAME") ? getenv("SLURMD_NODENAME") : "this node";
     if (pause_failed)
-        slurm_spank_log("gpuhealth: warning: --gpu-profiling could not pause this node's counters.");
+        slurm_spank_log("gpuhealth: %s: WARN --gpu-profiling could not pause the counters.", node);
     struct stat found;
     int file =
         open(format("%s/slurm/warnings", site.run_directory), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -18,7 +20,7 @@ void show_warnings(void)
         found.st_size <= MOST_WARNING_BYTES)
         for (char **line = split(read_whole(file, NULL), "\n"); line && *line; line++)
             if (**line)
-                slurm_spank_log("%s", *line);
+                slurm_spank_log("gpuhealth: %s: %s", node, *line);
     close(file);
 }
 

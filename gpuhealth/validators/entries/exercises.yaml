@@ -199,3 +199,20 @@ test.stopped:
   clears: test
   meaning: The tests that had not finished say nothing about the GPUs.
   remedy: Run them again and let them finish.
+test.requested:
+  status: warn
+  action: test
+  seen: A load test that a user ran did not pass on this GPU
+  clears: test, time
+  quiet: 7d
+  meaning: Only root's own test can fail a GPU, so this drains nothing. That test ends this warning, whatever it finds.
+  remedy: >-
+    Wait for the Slurm hooks to run the test, after which `gpuhealth job ID` shows the outcome. Where there are
+    no hooks, run it as root.
+test.unconfirmed:
+  status: warn
+  blame: none
+  seen: A load test that a user ran did not pass, and nothing will repeat it as root
+  clears: test
+  meaning: Only root's own test can fail a GPU, so other jobs will still be given this one.
+  remedy: Send this report to the node's administrator, who can run the same test as root.
