@@ -15,6 +15,7 @@ from gpuhealth.containers.store.build import Blob
 from gpuhealth.containers.store.merged import link_in, resolve, sources
 from gpuhealth.containers.store.unpack import Unpacked, safe_mode
 from gpuhealth.core.errors import CannotRunError
+from gpuhealth.core.text import decode
 
 MAGIC = b"hsqs"
 _MAX_ENVIRONMENT = 2**20
@@ -81,8 +82,8 @@ def environment(root: str) -> list[str]:
     if not holders or not stat.S_ISREG(holders[0][1].st_mode):
         return []
     with open(holders[0][0], "rb") as file:
-        text = os.fsdecode(file.read(_MAX_ENVIRONMENT))
-    return [f"{name}={_unquoted(value)}" for name, value in _VARIABLE.findall(text)]
+        text = decode(file.read(_MAX_ENVIRONMENT))
+    return [f"{name}={_unquoted(value.rstrip())}" for name, value in _VARIABLE.findall(text)]
 
 
 def _unquoted(value: str) -> str:

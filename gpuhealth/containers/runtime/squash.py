@@ -61,8 +61,12 @@ def _describe(tree: Tree, image: dict[str, Any]) -> None:
     if image["kind"] == "sqsh":
         return
     pairs = variables(image["env"]).items()
-    # A reader drops one pair of quotes.
-    lines = [f'{k}="{v}"' if v[:1] in ("'", '"') else f"{k}={v}" for k, v in pairs if "\n" not in v]
+    # A reader drops one pair of quotes, and spaces at the end.
+    lines = [
+        f'{k}="{v}"' if v[:1] in ("'", '"') or v[-1:].isspace() else f"{k}={v}"
+        for k, v in pairs
+        if "\n" not in v
+    ]
     tree.write("/etc/environment", os.fsencode("".join(f"{line}\n" for line in lines)))
     tree.write("/etc/rc", os.fsencode(rc.script(image["workdir"], image["entrypoint"])))
     if lines := [fstab.volume_line(path) for path in image.get("volumes", [])]:

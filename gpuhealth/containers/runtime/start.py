@@ -6,7 +6,7 @@ import marshal
 import os
 
 from gpuhealth.containers import passthrough
-from gpuhealth.containers.lean import Mistake, say, variables
+from gpuhealth.containers.lean import Mistake, say
 from gpuhealth.containers.runtime import (
     entrypoint,
     environment,
@@ -102,13 +102,13 @@ class Launch:
         os.makedirs(cache, 0o700, exist_ok=True)
         plan = passthrough.plan(request.environment, ours, image, cache)
         final = environment.overlaid(ours, plan["environment"])
-        for line in [*plan["warnings"], *environment.override_warning(request, _of_image(image), final)]:
+        for line in [*plan["warnings"], *environment.override_warning(request, image, final)]:
             say(line)
         return final, plan
 
     def create(self, image: Image, named: Named | None = None, uses: list[Facts] | None = None) -> Facts:
         request = self.request
-        final, plan = self._variables(image, environment.compose(request, _of_image(image)))
+        final, plan = self._variables(image, environment.compose(request, image))
         blueprint = rootfs.Blueprint(request, image, plan, named.path if named else "")
         site = list(self.node.settings["mounts"]) if self.furnished else None
         blueprint.user_mounts = mounts.of_user(request, site)
@@ -128,7 +128,7 @@ class Launch:
             _enter(workdir or blueprint.image_workdir or "/")
             facts |= {"cwd": os.getcwd(), "changes": {}}
             if command := _entrypoint(image) if request.entrypoint else None:
-                given = environment.for_entrypoint(request, _of_image(image), final)
+                given = environment.for_entrypoint(request, image, final)
                 facts["group"], facts["changes"], left_in = entrypoint.run(
                     command, given, program, request.entrypoint_log
                 )
@@ -163,7 +163,7 @@ class Launch:
         if any(wish not in (None, use.get(switch, wish)) for switch, wish in request.chosen.items()):
             say(f"'{request.name}' is running with other flags. For yours, use the mode no_exec.")
         request.remap_root = use["remap_root"]
-        ours = environment.compose(request, _of_image(use["image"]))
+        ours = environment.compose(request, use["image"])
         ours = environment.overlaid(ours, use["changes"]) | request.kept_variables
         final, _ = self._variables(use["image"], ours)
 
@@ -202,10 +202,6 @@ class Launch:
             return facts
         finally:
             records.close_all([lock, *descriptors])
-
-
-def _of_image(image: Image) -> dict[str, str]:
-    return variables(image["env"])
 
 
 def _with_variables(facts: Facts, final: dict[str, str]) -> Facts:

@@ -48,7 +48,8 @@ class Tree:
 
     def read(self, path: str) -> str:
         full = self.view + self.resolve(path)
-        return os.fsdecode(files.read(full)) if os.path.isfile(full) and os.access(full, os.R_OK) else ""
+        text = os.fsdecode(files.read(full)) if os.path.isfile(full) and os.access(full, os.R_OK) else ""
+        return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
     def make_point(self, inside: str, is_directory: bool) -> None:
         """`inside` is resolved."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -184,6 +185,22 @@ def test_throw_away_changes_go_with_the_holder_or_the_next_sweep(site):
     assert later.sh("test ! -e /closed; touch /new; echo fresh") == "fresh"
     later.end()
     assert [path for use in site.uses() for path in use.rglob("facts")] == []
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\n"), ("utf-8", " \r\n"), ("utf-16", "\r\n")]
+)
+def test_a_squashfs_whose_settings_were_saved_on_windows(site, tmp_path, encoding, newline):
+    subprocess.run(["tar", "-xC", tmp_path], input=base_layer(), check=True)
+    lines = ["A=1", "B='2 '", "C=${USER}/${UNSET}$A", ""]
+    (tmp_path / "etc/environment").write_bytes(newline.join(lines).encode(encoding))
+    (tmp_path / "etc/fstab").write_bytes("\ufeff${ENROOT_ROOTFS}/mnt /mnt\r\n".encode())
+    (tmp_path / "etc/rc").write_bytes("\ufeffcd /mnt\r\n".encode())
+    image = site.top / f"{encoding}.sqsh"
+    subprocess.run(["mksquashfs", tmp_path, image, "-quiet", "-no-progress", "-noD", "-noF"], check=True)
+    box = site.start(image=image)
+    assert [box.environment.get(name) for name in "ABC"] == ["1", "2 ", "ada/$A"]
+    assert box.sh("/bin/touch new; pwd") == "/mnt"
 
 
 def test_many_layers(site):

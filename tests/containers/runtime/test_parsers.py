@@ -11,7 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhealth.containers import lean
-from gpuhealth.containers.runtime import fstab, kernel, mounts, rc, request, rootfs, seccomp, tree
+from gpuhealth.containers.runtime import (
+    environment,
+    fstab,
+    kernel,
+    mounts,
+    rc,
+    request,
+    rootfs,
+    seccomp,
+    tree,
+)
 
 
 def texts_of(*pieces):
@@ -78,6 +88,15 @@ def test_a_request_is_refused_or_names_one_directory(records):
 @given(TEXT.filter(lambda text: "\n" not in text), st.lists(TEXT, max_size=2))
 def test_an_rc_gives_back_its_directory(directory, entrypoint):
     assert rc.workdir(rc.script(f"/{directory}", entrypoint)) == f"/{directory}"
+
+
+@given(st.lists(st.sampled_from(["${A}", "${B}", "$A", "${1}", "${A:-x}", "}", "/"])))
+def test_only_plain_names_in_a_squashfs_are_expanded(pieces):
+    image = {"kind": "sqsh", "env": ["X=" + "".join(pieces)]}
+    job = request.Request({"environment": ["A=${B}"]})
+    expected = "".join({"${A}": "${B}", "${B}": ""}.get(piece, piece) for piece in pieces)
+    assert environment.compose(job, image)["X"] == expected
+    assert environment.compose(job, image | {"kind": "oci"})["X"] == "".join(pieces)
 
 
 def test_enroots_rc_and_ours():
