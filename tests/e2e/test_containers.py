@@ -116,13 +116,13 @@ def test_a_job_sees_only_its_own_gpus(cluster):
     may_open = f"for gpu in {cluster.directory}/dev/*; do cat $gpu 2>&1 | grep -c 'No such device'; done"
     script = f"echo $({may_open}) $ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES/$CUDA_VISIBLE_DEVICES"
     named = "--container-name=pytorch"
-    assert cluster.lines("--gres=gpu:2", named, script=script) == ["1 1 0,1/0,1/0,1"]
+    assert cluster.lines("--gres=gpu:2", named, script=script) == ["1 1 0,1//0,1"]
     if "task/cgroup" in cluster.conf.read_text():
-        assert cluster.lines("--gres=gpu:1", named, script=script) == ["1 0 0/0/0"]
+        assert cluster.lines("--gres=gpu:1", named, script=script) == ["1 0 0//0"]
         each = cluster.lines("-n2", "--gpus-per-task=1", named, script=script)
-        assert sorted(each) == ["0 1 0/0/0", "1 0 0/0/0"]
+        assert sorted(each) == ["0 1 0//0", "1 0 0//0"]
         uneven = cluster.lines("-n2", "--gres=gpu:2", "--gpu-bind=mask_gpu:0x2,0x3", named, script=script)
-        assert sorted(uneven) == ["0 1 0/0/0", "1 1 0,1/0,1/0,1"]
+        assert sorted(uneven) == ["0 1 0//0", "1 1 0,1//0,1"]
 
 
 def test_a_change_that_is_saved_on_one_node_is_there_on_the_other(cluster):

@@ -103,6 +103,9 @@ def add(start: Start) -> int | None:
     nodes = _render_nodes()
     usable = list(filter(host.may_open, nodes))
     variables, count = visible_devices(start.job, len(usable))
+    # It would outrank the CUDA variable by which a script chooses its GPU. But Ray will not start without it.
+    if _HIP not in start.job and not start.image["has_ray"]:
+        variables[_HIP] = None
     for name, value in variables.items():
         start.set(name, value)
     if start.image["rocm"]:

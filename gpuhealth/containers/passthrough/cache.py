@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_FORMAT = 1  # raise it when a survey's answer changes
+_FORMAT = 2  # raise it when a survey's answer changes
 
 
 def remembered(

@@ -83,11 +83,21 @@ def _add_files(start: Start, driver: "dict[str, Any]") -> None:
         start.links[f"{start.image['library_directory']}/{alias}"] = f"{LIBRARIES}/{name}"
 
 
+def _replace_copies(start: Start, driver: "dict[str, Any]", compat: list[str]) -> None:
+    """The image's linker cache and library path outrank our links, so its own copies become links too."""
+    ours = {name.partition(".so")[0]: name for name in driver["libraries"]}
+    for directory, names in start.image["driver_copies"].items():
+        for name in [] if directory in compat else names:
+            if library := ours.get(name.partition(".so")[0]):
+                start.links[f"{directory}/{name}"] = f"{LIBRARIES}/{library}"
+
+
 def add(start: Start) -> int | None:
     """Returns how many GPUs the container can use, or None if it has said why there are none."""
     gpus, shared = device_files()
     start.devices += gpus + shared
     start.keep_from_job("CUDA_VISIBLE_DEVICES")
+    start.set("ROCR_VISIBLE_DEVICES", None)  # Slurm's copy, for which the plugin would renumber CUDA's
     version, cuda = loaded_version(), start.image["cuda"]
     branch = (host.version(version) or (0,))[0]
     driver = _driver(version, start.cache_directory)
@@ -100,6 +110,7 @@ def add(start: Start) -> int | None:
         return None if cuda is not None else 0
     _add_files(start, driver)
     compat = [start.image["compat"]] if _uses_compat(start.image, branch) else []
+    _replace_copies(start, driver, [start.image["real_compat"]] * len(compat))
     own = start.container.get("LD_LIBRARY_PATH", "")
     added = [each for each in (*compat, LIBRARIES) if each not in own.split(":")]
     start.set("LD_LIBRARY_PATH", ":".join(filter(None, [own, *added])))

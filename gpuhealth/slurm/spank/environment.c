@@ -44,7 +44,7 @@ void take_environment(spank_t spank, char *const *first_task, char *const *conta
         }
     const char *visible = lookup(own, "ROCR_VISIBLE_DEVICES");
     if (visible && !same(visible, lookup(first_task, "ROCR_VISIBLE_DEVICES")) &&
-        lookup(container, "HIP_VISIBLE_DEVICES"))
+        lookup(container, "ROCR_VISIBLE_DEVICES"))
         renumber_amd_devices(spank, visible, container);
     if (step.is_script_or_shell)
         return; /* a rank with no peers would make a program wait for them */

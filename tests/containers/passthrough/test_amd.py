@@ -18,7 +18,7 @@ def test_a_healthy_start_has_every_device_and_no_warning(node):
     assert passthrough.vendor() == "amd"
     assert {"/dev/kfd", *(f"/dev/dri/renderD{x}" for x in (128, 129, 136, 137))} <= set(found["devices"])
     # ROCr's list is left alone, since each task may have its own.
-    assert found["environment"] == {HIP: "0,1", CUDA: "0,1"}
+    assert found["environment"] == {CUDA: "0,1"}
     assert (found["mounts"], found["warnings"]) == ([], [])
 
 
@@ -66,7 +66,24 @@ def test_an_image_cannot_choose_gpus(node):
     node.amd()
     image = node.image(**{ROCR: "0", HIP: "3", "GPU_DEVICE_ORDINAL": "1"})
     assert node.plan(image)["inside"] == {}
-    assert node.plan(image, {ROCR: "2"})["inside"] == {ROCR: "2", HIP: "0", CUDA: "0"}
+    assert node.plan(image, {ROCR: "2"})["inside"] == {ROCR: "2", CUDA: "0"}
+
+
+def test_a_script_can_choose_its_gpu_by_cudas_variable(node):
+    node.amd()
+    nodes = [Node(x, f"0000:0{x}:00.0", 0, {}) for x in range(4)]
+    inside = node.plan(node.image(ROCM), STEP | {ROCR: "2,3", CUDA: "2,3"})["inside"]
+    assert visible_nodes(nodes, inside) == nodes[2:]
+    assert (
+        visible_nodes(nodes, inside | {CUDA: "1"}) == visible_nodes(nodes, inside | {HIP: "1"}) == nodes[3:]
+    )
+
+
+def test_hips_variable_is_set_for_ray_and_for_a_job_that_has_it(node):
+    node.amd()
+    with_ray = node.image({"/usr/local/lib/python3.12/dist-packages/ray/__init__.py": ""})
+    assert node.plan(with_ray, {ROCR: "2,3"})["inside"][HIP] == "0,1"
+    assert node.plan(node.image(), {ROCR: "2,3", HIP: "2,3"})["inside"][HIP] == "0,1"
 
 
 def test_every_node_says_that_kfd_is_closed(node, monkeypatch):

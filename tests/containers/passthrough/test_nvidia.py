@@ -1,6 +1,8 @@
+import io
 import json
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,9 @@ import gpuhealth
 from gpuhealth.containers import passthrough
 from gpuhealth.containers.passthrough.nvidia import LIBRARIES
 from gpuhealth.containers.passthrough.survey import driver
-from tests.containers.passthrough.trees import LIB, STEP, driver_files, library
+from gpuhealth.containers.runtime.tree import Tree
+from tests.containers.passthrough.trees import LIB, STEP, driver_files, library, put
+from tests.support.images import host_layer
 
 VERSION = "570.133.20"
 CUDA = f"{LIBRARIES}/libcuda.so.{VERSION}"
@@ -47,7 +51,7 @@ def test_the_loader_finds_the_driver_after_the_images_own_path(node):
     node.nvidia()
     node.put({f"{LIB}/libcuda.so.535.1.2": library("libcuda.so.1"), "/dev/nvidia-caps/nvidia-cap1": ""})
     image = node.image(CUDA_VERSION="12.9.1", LD_LIBRARY_PATH="/own", CUDA_VISIBLE_DEVICES="7")
-    found = node.plan(image, STEP | {"CUDA_VISIBLE_DEVICES": "1"})
+    found = node.plan(image, STEP | {"CUDA_VISIBLE_DEVICES": "1", "ROCR_VISIBLE_DEVICES": "1"})
     assert passthrough.vendor() == "nvidia" and found["warnings"] == []
     assert found["sources"][CUDA] == f"{LIB}/libcuda.so.{VERSION}" and len(found["sources"]) == 4
     assert all(read_only for _, _, read_only in found["mounts"])
@@ -55,6 +59,7 @@ def test_the_loader_finds_the_driver_after_the_images_own_path(node):
     assert found["links"][f"{LIB}/libcuda.so.1"] == found["links"][f"{LIB}/libcuda.so"] == CUDA
     assert found["environment"] == {
         "CUDA_VISIBLE_DEVICES": "1",
+        "ROCR_VISIBLE_DEVICES": None,
         "LD_LIBRARY_PATH": f"/own:{LIBRARIES}",
         "TRITON_LIBCUDA_PATH": LIBRARIES,
     }
@@ -119,6 +124,53 @@ def test_cuda_is_judged_against_the_driver(node, version, cuda, compat, accepts,
     found = node.plan(node.image(files, CUDA_VERSION=cuda, NVIDIA_REQUIRE_CUDA=f"cuda>={cuda} {accepts}"))
     assert found["inside"]["LD_LIBRARY_PATH"] == (f"{compat}:{LIBRARIES}" if used else LIBRARIES)
     assert ["too new" in line for line in found["warnings"]] == [True] * warns
+
+
+@pytest.mark.vendor
+@pytest.mark.parametrize(("version", "loaded"), [("580.65.06", "580.65.06"), ("535.1.2", "570.86.15")])
+@pytest.mark.parametrize("way", ["cache", "path"])
+def test_the_images_own_libcuda_is_loaded_only_where_it_can_work(node, tmp_path, version, loaded, way):
+    """With the real loader and ldconfig, and libraries that say which they are."""
+
+    def build(source, *options):
+        subprocess.run(
+            ["cc", "-xc", "-", "-o", tmp_path / "out", *options], input=source.encode(), check=True
+        )
+        return (tmp_path / "out").read_bytes()
+
+    def libcuda(says):
+        return build(
+            f'char *which(void) {{ return "{says}"; }}', "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"
+        )
+
+    node.nvidia(version)
+    node.put({f"{LIB}/libcuda.so.{version}": libcuda(version)})
+    compat = "/usr/local/cuda-12.8/compat"
+    files = {f"{compat}/libcuda.so.570.86.15": libcuda("570.86.15"), "/usr/local/cuda": Path("cuda-12.8")}
+    files |= {f"{compat}/libcuda.so.1": Path("libcuda.so.570.86.15"), "/etc/ld.so.conf": COMPAT}
+    (tmp_path / "out").rename(tmp_path / "libcuda.so")
+    program = "int puts(char *); char *which(void); int main(void) { return puts(which()) < 0; }"
+    files["/which"] = build(program, "-fno-builtin", f"-L{tmp_path}", "-lcuda")
+    image = node.image(files, CUDA_VERSION="12.8", **{"LD_LIBRARY_PATH": COMPAT} if way == "path" else {})
+    root = Path(image["layers"][0])
+    with tarfile.open(fileobj=io.BytesIO(host_layer("/bin/true"))) as libc:
+        put(root, {x.name: libc.extractfile(x).read() for x in libc if x.isfile()})
+    (root / LIB[1:] / "libc.so.6").write_bytes(Path(LIB, "libc.so.6").read_bytes())
+    subprocess.run(["chmod", "-R", "a+x", root], check=True)
+    if way == "cache":
+        subprocess.run(["/sbin/ldconfig", "-r", root], check=True)
+
+    found = node.plan(image)
+    tree = Tree(str(root))
+    for source, target, _ in found["mounts"]:
+        tree.write(target, Path(source).read_bytes())
+    for path, text in found["links"].items():
+        tree.link(path, text)
+    path = found["inside"]["LD_LIBRARY_PATH"] if way == "path" else "/opt/mine"
+    said = subprocess.check_output(
+        ["/usr/sbin/chroot", root, "/which"], env={"LD_LIBRARY_PATH": path}, text=True
+    )
+    assert said == f"{loaded}\n"
 
 
 def test_a_damaged_or_unwritable_cache_changes_nothing(node):
