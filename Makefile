@@ -4,7 +4,8 @@ IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 # Installs mostly wait for the network.
 SIDE_BY_SIDE = +$(MAKE) --no-print-directory --jobs=6 --output-sync=target
 DEBIAN_PACKAGES := python3 debian-archive-keyring g++ clang-22 lld-22 llvm-22 git openssl unzip systemd slurmctld slurmd slurm-client munge iproute2 libslurm-dev libpmix-dev busybox-static squashfs-tools zstd pigz chromium fonts-dejavu-core binutils debootstrap eatmydata lintian rpm
-TOOL_STAMPS := $(patsubst tools/install/%.sh,$(TOOLS)/stamps/%,$(wildcard tools/install/*.sh))
+VM_STAMP := $(TOOLS)/stamps/virtual_machine
+TOOL_STAMPS := $(filter-out $(VM_STAMP),$(patsubst tools/install/%.sh,$(TOOLS)/stamps/%,$(wildcard tools/install/*.sh)))
 CODE := $(wildcard gpuhealth tests tools benchmarks examples packaging)
 DEMO_FAULT := sdc:gpu=3,unit=17,op=matrix-bf16,bit=0,rate=0.001
 
@@ -19,7 +20,7 @@ HARDWARE_PYTHON = $(or $(PYTHON),$(shell \
 	python3 -c '$(HARDWARE_NEEDS)' 2> /dev/null || [ ! -x $(VENV)/bin/python ] \
 	&& echo python3 || echo $(VENV)/bin/python))
 
-.PHONY: help demo packages test test-quick test-hardware first-contact lint benchmark benchmark-agent benchmark-logs benchmark-prolog benchmark-containers benchmark-fleet pictures reference-pages metrics-page findings-page tools kernels debian-packages
+.PHONY: help demo packages test test-platforms test-new-slurm test-vm virtual-machine test-quick test-hardware first-contact lint benchmark benchmark-agent benchmark-logs benchmark-prolog benchmark-containers benchmark-fleet pictures reference-pages metrics-page findings-page tools kernels debian-packages
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-20s %s\n", $$1, $$2 }' Makefile
@@ -35,6 +36,17 @@ packages: $(VENV)/.has-package $(TOOLS)/stamps/package_runtime ## Build the .deb
 test: ## Install what is needed and run every test that needs no GPU
 	$(SIDE_BY_SIDE) $(VENV)/.has-dev tools
 	$(IN_VENV) pytest -n 4 --dist worksteal -m "not hardware and not platforms"
+
+test-platforms: ## Install what is needed and test on Slurm 24.11 with slurmdbd, and on cgroup v2 in a virtual machine
+	+$(MAKE) --no-print-directory --keep-going --jobs=6 --output-sync=target test-new-slurm test-vm
+
+test-new-slurm: $(VENV)/.has-dev tools
+	$(IN_VENV) TEST_SLURM=24.11 pytest -n 3 --dist worksteal -m "(slurm or platforms) and not vm and not hardware"
+
+test-vm: $(VENV)/.has-dev tools virtual-machine
+	$(IN_VENV) tests/support/in-vm pytest tests/vm
+
+virtual-machine: $(VM_STAMP)
 
 test-quick: $(VENV)/.has-dev ## Run the tests that are fast and need no vendor software
 	$(IN_VENV) pytest -n 4 --dist worksteal -m "not slow and not vendor and not hardware and not platforms"
@@ -111,6 +123,7 @@ $(TOOLS)/stamps/package_runtime: tools/install/package_runtime.sh pyproject.toml
 	@mkdir -p $(@D) && touch $@
 
 $(TOOLS)/stamps/amd_smi: tools/install/amd_smi_libdrm.c
+$(VM_STAMP): tools/install/virtual_machine_init
 
 $(TOOLS)/stamps/%: tools/install/%.sh | $(VENV)/bin/python debian-packages
 	$(IN_VENV) bash $< "$(CURDIR)/$(TOOLS)"

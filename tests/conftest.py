@@ -47,6 +47,19 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "pytorch: runs only on Python 3.11, since each build is gigabytes")
 
 
+def pytest_itemcollected(item):
+    """By what the module holds, so that no new test can be forgotten."""
+    if item.path.parent.name == "vm":
+        item.add_marker("vm")
+        item.add_marker("platforms")
+    elif any(_is_cluster(each) for each in vars(item.module).values()):
+        item.add_marker("slurm")
+
+
+def _is_cluster(value):
+    return isinstance(value, type) and "tests.support.cluster" in (base.__module__ for base in value.__mro__)
+
+
 @pytest.hookimpl(trylast=True)  # after -m has had its say
 def pytest_collection_modifyitems(config, items):
     if sys.version_info[:2] != (3, 11):

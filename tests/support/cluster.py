@@ -12,12 +12,12 @@ from pathlib import Path
 import yaml
 
 from gpuhealth.slurm.controller import parse_nodes
-from tests.support.command import GPUHEALTH, on_node, run, wait_for
+from tests.support.command import GPUHEALTH, IN_VM, PATIENCE, on_node, run, wait_for
 from tests.support.shared import REPOSITORY
 
 LAB = Path(__file__).with_name("slurm-lab")
 OLD, NEW = "22.05", "24.11"
-RELEASE = os.environ.get("TEST_SLURM", OLD)
+RELEASE = os.environ.get("TEST_SLURM", NEW if IN_VM else OLD)
 _WITH_SLURM = {OLD: [], NEW: [LAB.with_name("with-slurm-24.11")]}
 ENFORCE = {
     "mode": "enforce",
@@ -125,8 +125,8 @@ class Node:
 class Cluster:
     """A context manager. `models` has one entry a node: its GPUs, or None for a node with no hooks.
 
-    Whatever it runs finds that `release` of Slurm installed, headers included. The new one has slurmdbd.
-    `lab` has further variables for slurm-lab.
+    Whatever it runs finds that `release` of Slurm installed, headers included. The new one has slurmdbd,
+    except in the virtual machine. `lab` has further variables for slurm-lab.
     """
 
     def __init__(self, models, slurm=ENFORCE, conf="", hooks=True, release=RELEASE, lab=None):
@@ -165,7 +165,7 @@ class Cluster:
     def _up(self):
         hooks = self.directory / "local/hooks"
         conf = [
-            f"AuthInfo=socket={self.directory}/munge/socket,cred_expire=5",
+            f"AuthInfo=socket={self.directory}/munge/socket,cred_expire={5 * PATIENCE}",
             "MessageTimeout=30",
             self._extra,
         ]
@@ -186,7 +186,7 @@ class Cluster:
 
     def _start_slurm(self, conf, **settings):
         settings |= {"SLURM_LAB_CONF": "\n".join(conf), "SLURM_LAB_GPUS": "2", "SLURM_LAB_GPU_STEP": "8"}
-        if self.release == NEW:
+        if self.release == NEW and not IN_VM:
             settings["SLURM_LAB_MARIADB"] = str(REPOSITORY / ".tools/mariadb")
         self._stack.callback(self.run, LAB, "down", self.directory)
         started = self.run(LAB, "up", self.directory, len(self._models), env=settings | self._lab)
@@ -229,7 +229,7 @@ class Cluster:
         return process
 
     def run(self, *command, env=None):
-        program, *arguments = [*self._enter, *["timeout", "90"] * (command[0] == "srun"), *command]
+        program, *arguments = [*self._enter, *["timeout", 90 * PATIENCE] * (command[0] == "srun"), *command]
         return run(*arguments, program=program, env={"SLURM_CONF": str(self.conf), **(env or {})}, cwd="/")
 
     def slurm(self, *command):

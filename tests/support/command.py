@@ -13,6 +13,9 @@ from pathlib import Path
 import pytest
 
 GPUHEALTH = str(Path(sys.executable).with_name("gpuhealth"))
+IN_VM = "TEST_IN_VM" in os.environ
+# An emulated processor is about twenty times slower, so every deadline is longer there.
+PATIENCE = 8 if IN_VM else 1
 SMALL = "--gpus 4 --units 24"
 both_vendors = pytest.mark.parametrize("model", ["mi300x", "h100"])
 
@@ -61,7 +64,7 @@ def run(*arguments, env=None, program=GPUHEALTH, **options):
         [program, *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=300 * PATIENCE,
         env={**os.environ, **(env or {})},
         **options,
     )
@@ -80,10 +83,10 @@ def diag(node, faults="", arguments="-r 3", shape=SMALL, env=None):
 
 
 def wait_for(condition, seconds=120, pause=0.05):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(pause)
+        time.sleep(pause * PATIENCE)
     return value
 
 

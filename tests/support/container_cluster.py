@@ -12,7 +12,7 @@ import yaml
 
 from gpuhealth.containers.settings import _CATALOGUE
 from tests.support.cluster import Cluster
-from tests.support.command import wait_for
+from tests.support.command import PATIENCE, wait_for
 from tests.support.registry import Registry
 from tests.support.shared import REPOSITORY
 from tests.support.users_python import UsersPython
@@ -122,7 +122,7 @@ class ContainerCluster(Cluster):
         return [
             *("setpriv", f"--reuid={UID}", f"--regid={UID}", "--init-groups"),
             *("env", "-i", f"--chdir={self.work}", *(f"{name}={x}" for name, x in variables.items())),
-            *("timeout", "--kill-after=5", "60", *command),
+            *("timeout", "--kill-after=5", 60 * PATIENCE, *command),
         ]
 
     def as_user(self, *command, env=None):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import bcrypt
 
+from tests.support.command import PATIENCE
 from tests.support.images import digest_of, index_of
 from tests.support.shared import REPOSITORY
 
@@ -53,7 +54,7 @@ class Registry:
             command[0] = shutil.which(command[0])
             environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
             self._process = subprocess.Popen(command, stdout=accesses, stderr=errors, env=environment)
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 30 * PATIENCE
         while not (found := re.search(r'listening on (127\.0\.0\.1:\d+)"', log.read_text())):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.stop()
