@@ -3,7 +3,7 @@ TOOLS := .tools
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 # Installs mostly wait for the network.
 SIDE_BY_SIDE = +$(MAKE) --no-print-directory --jobs=6 --output-sync=target
-DEBIAN_PACKAGES := python3 debian-archive-keyring g++ clang-22 lld-22 llvm-22 git openssl unzip systemd slurmctld slurmd slurm-client munge iproute2 libslurm-dev libpmix-dev busybox-static squashfs-tools zstd pigz chromium fonts-dejavu-core binutils debootstrap eatmydata lintian rpm
+DEBIAN_PACKAGES := python3 debian-archive-keyring g++ clang-22 lld-22 llvm-22 git openssl openssh-client unzip systemd slurmctld slurmd slurm-client munge iproute2 libslurm-dev libpmix-dev busybox-static squashfs-tools zstd pigz chromium fonts-dejavu-core binutils debootstrap eatmydata lintian rpm
 VM_STAMP := $(TOOLS)/stamps/virtual_machine
 TOOL_STAMPS := $(filter-out $(VM_STAMP),$(patsubst tools/install/%.sh,$(TOOLS)/stamps/%,$(wildcard tools/install/*.sh)))
 CODE := $(wildcard gpuhealth tests tools benchmarks examples packaging)
