@@ -131,7 +131,7 @@ def command(
     summary = whole_job.with_earlier_runs(
         summary, nodes_own[0]["node"], records.earlier, records.earlier_missing, now
     )
-    summary["slurm_state"] = records.state or None
+    summary = whole_job.with_slurm_state(summary, records.state)
     document = heading(summary["host"], summary["simulated"])
     document |= {"job_id": job_id, "summary": summary, "nodes": nodes_own}
     emit(json.dumps(document, indent=2) if as_json else job.render(summary))

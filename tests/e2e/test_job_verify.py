@@ -1,7 +1,5 @@
 """What a user's failing test leads to, on a real Slurm with the hooks, the plugin and an agent."""
 
-import json
-
 import pytest
 import yaml
 
@@ -80,9 +78,10 @@ def test_a_failed_gpu_check_is_repeated_in_the_jobs_own_epilog(story):
     assert (alone.status, "no agent answers on this node" in " ".join(alone.err.split())) == (1, True)
 
     node.start_agent()
-    refused = cluster.srun("--gres=gpu:2", "--gpu-check=2", script="true")
-    assert (refused.status, "The agent will run it" in " ".join(refused.err.split())) == (1, True)
+    checked = cluster.as_user("sbatch", "--parsable", "-H", "--gres=gpu:2", "--gpu-check=2", "--wrap=true")
+    job, waiting = checked.out.strip(), cluster.submit("true", "--gres=gpu:2", "--hold")
+    cluster.slurm("scontrol", "release", f"{job},{waiting}")
     assert "sdc.unit-mismatch on GPU 1" in until(lambda: node.reason)
-    until(lambda: story.outcome(2) == ("hardware", [(1, "confirmed")]))
-    events = json.loads(node.command("slurm", "status", "--json").out)["events"]
-    assert "test.requested" not in str(events)
+    until(lambda: story.outcome(job) == ("hardware", [(1, "confirmed")]))
+    assert "The agent will run it" in " ".join((cluster.work / f"slurm-{job}.out").read_text().split())
+    assert "JobState=PENDING" in cluster.job(waiting)

@@ -15,6 +15,7 @@ from gpuhealth.core.errors import UsageError
 from gpuhealth.fleet import cluster, job_history, jobs
 from gpuhealth.fleet.agents import Silence
 from gpuhealth.fleet.srun import Srun
+from gpuhealth.reports.fleet.job import with_slurm_state
 from gpuhealth.slurm.controller import ControllerError, Node
 from gpuhealth.store.job_summary import Run
 from tests.support.command import run
@@ -135,3 +136,15 @@ def test_any_answer_of_slurms_gives_a_history(rows):
     for separator in "| ":
         said = saying("\n".join(map(separator.join, rows)))
         assert job_history.find(said, cluster.Job("7", "RUNNING", ["n1"])).latest == {"n1"}
+
+
+def test_a_job_that_slurm_ended_for_a_nodes_failure_is_unknown_at_best():
+    answers = [
+        with_slurm_state({"answer": answer}, state)["answer"]
+        for answer, state in (
+            ("no evidence", "NODE_FAIL"),
+            ("hardware", "NODE_FAIL"),
+            ("no evidence", "FAILED"),
+        )
+    ]
+    assert answers == ["unknown", "hardware", "no evidence"]

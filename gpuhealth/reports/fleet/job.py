@@ -79,3 +79,11 @@ def with_earlier_runs(
         listed += [job_figures.outline(run, now) | {"node": x} for x in in_order(runs) for run in runs[x]]
         listed.sort(key=lambda each: each["started"] or 0)
     return {**whole, "earlier_runs": listed, "earlier_missing": dict(missing)}
+
+
+def with_slurm_state(whole: Mapping[str, Any], state: str) -> dict[str, Any]:
+    """Slurm also loses a node whose agent runs on, as when slurmd dies or the node is set down by hand."""
+    if state in ("NODE_FAIL", "BOOT_FAIL") and whole["answer"] == "no evidence":
+        reason = "Slurm ended the job for a node's failure, and nothing on record says why."
+        whole = {**whole, "answer": "unknown", "reason": reason}
+    return {**whole, "slurm_state": state or None}
