@@ -2,11 +2,18 @@
 
 import socket
 
+import pytest
+
 from gpuhealth.core.config import Config, Webhook
 from gpuhealth.exporters import webhook
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.validators.catalogue import finding
 from gpuhealth.validators.ledger import Ledger
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
 
 
 def messages(*findings_in_turn):
