@@ -1,6 +1,10 @@
 """The agent's log, on standard error: what changed, and nothing while nothing does."""
 
-import sys
+import atexit
+import contextlib
+import functools
+import queue
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +17,8 @@ from gpuhealth.exporters.state import NodeState
 from gpuhealth.validators.results import identity
 
 _EXPECTED = ("", "starting", "off")
+_MOST_WAITING = 1000
+_FLUSH_SECONDS = 2
 
 
 def _as_text(_: object, __: str, event: Any) -> Any:
@@ -24,13 +30,41 @@ def _as_text(_: object, __: str, event: Any) -> Any:
 
 
 class _Stderr:
+    """Writes from a thread, so that a reader that stalls cannot stop the sampling."""
+
+    def __init__(self) -> None:
+        self._lines: queue.Queue[str | None] = queue.Queue(_MOST_WAITING)
+        self._dropped = 0
+        self._writer = threading.Thread(target=self._write, name="log", daemon=True)
+        self._writer.start()
+        atexit.register(self._flush)
+
+    def note_dropped(self, _: object, __: str, event: Any) -> Any:
+        return event | {"lines_dropped": self._dropped} if self._dropped else event
+
     def msg(self, line: str) -> None:
         try:
-            print(line, file=sys.stderr, flush=True)
-        except OSError:
-            return  # a full disk or a closed pipe must not stop the exporter
+            self._lines.put_nowait(line)
+            self._dropped = 0
+        except queue.Full:
+            self._dropped += 1
 
     info = warning = error = msg
+
+    def _write(self) -> None:
+        # Not sys.stderr, whose lock a blocked write would hold through a fork and at exit.
+        with open(2, "wb", buffering=0, closefd=False) as stderr:
+            while (line := self._lines.get()) is not None:
+                with contextlib.suppress(OSError):  # a full disk or a closed pipe
+                    stderr.write(f"{line}\n".encode(errors="replace"))
+
+    def _flush(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put(None, timeout=_FLUSH_SECONDS)
+            self._writer.join(_FLUSH_SECONDS)
+
+
+_stderr = functools.cache(_Stderr)
 
 
 def logger(format: str) -> Any:
@@ -40,7 +74,9 @@ def logger(format: str) -> Any:
         if format == "json"
         else steps.LogfmtRenderer(key_order=["timestamp", "level", "event"], bool_as_flag=False)
     )
-    return structlog.wrap_logger(_Stderr(), [steps.add_log_level, steps.TimeStamper("iso"), _as_text, last])
+    return structlog.wrap_logger(
+        _stderr(), [steps.add_log_level, steps.TimeStamper("iso"), _stderr().note_dropped, _as_text, last]
+    )
 
 
 class Changes:
