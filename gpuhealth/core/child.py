@@ -29,6 +29,7 @@ _LENGTH = struct.Struct("<Q")
 _CHANNEL_FD = 3
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
 _LIBC = ctypes.CDLL(None)
 _OUTPUT_TAIL_BYTES = 2000
 _LARGEST_OUTPUT_BYTES = 2**18
@@ -215,9 +216,18 @@ def receive_any(children: Iterable[Child], seconds: float) -> tuple[Child, Any] 
             listening[descriptor]._read()
 
 
-def stop(children: Iterable[Child], seconds: float = 1.0) -> None:
-    """Kill the children and all they started, and wait up to `seconds` for them to go."""
+def stop(children: Iterable[Child], seconds: float = 1.0, grace: float = 0) -> None:
+    """Kill the children and their process groups, and wait up to `seconds` for them to go.
+
+    With `grace`, they first get SIGTERM and that long to clean up.
+    """
     doomed = list(children)
+    if grace:
+        for child in (each for each in doomed if each._status is None):
+            os.kill(child.pid, signal.SIGTERM)
+        deadline = time.monotonic() + grace
+        for child in doomed:
+            child._reap(deadline)
     for child in doomed:
         child._kill()
     deadline = time.monotonic() + seconds
@@ -226,8 +236,12 @@ def stop(children: Iterable[Child], seconds: float = 1.0) -> None:
         child._close()
 
 
-def die_with_parent() -> None:
-    _LIBC.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    _LIBC.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number))
+
+
+def adopt_orphans() -> None:
+    _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def name_process(name: str) -> None:

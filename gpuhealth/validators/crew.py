@@ -20,6 +20,7 @@ Team = tuple[Subject, ...]  # the subjects of one worker
 
 _SELECTORS = (*VISIBLE_DEVICES.values(), "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _EXIT_SECONDS = 10  # a driver takes a while to take back a large memory
+_CLEAN_UP_SECONDS = 5  # for a worker to end the user's program and remove its output
 
 
 def environment_for(team: Sequence[Subject]) -> dict[str, str]:
@@ -36,6 +37,7 @@ class Crew:
         self._subjects = subjects
         self._workers: dict[Team, Child] = {}
         self._deadlines: dict[Team, float] = {}  # of those that are working
+        self._grace = 0.0
         self.libraries: list[LoadedLibrary] = []  # that any worker has loaded
 
     @property
@@ -51,6 +53,7 @@ class Crew:
             self.dismiss(other for other in self._workers if set(other) & set(team))
             # Forked, to spare each its own imports. That is safe because we never load a GPU library.
             self._workers[team] = Child(partial(serve, environment_for(team)))
+        self._grace = _CLEAN_UP_SECONDS if command else 0
         self._workers[team].send(
             Job(test, team, self._parameters, self._config, self._subjects, command, earlier_error)
         )
@@ -85,4 +88,4 @@ class Crew:
         leaving = list(self._workers if teams is None else teams)
         for team in leaving:
             self._deadlines.pop(team, None)
-        stop([self._workers.pop(team) for team in leaving], wait)
+        stop([self._workers.pop(team) for team in leaving], wait, self._grace)

@@ -1,12 +1,24 @@
 """`diag --replay` with the user's own program."""
 
+import os
 import shlex
+import signal
+import subprocess
 import sys
 import uuid
 
 import pytest
 
-from tests.support.command import GPUHEALTH, ON_DEVICE, both_vendors, diag, on_node, processes_marked, run
+from tests.support.command import (
+    GPUHEALTH,
+    ON_DEVICE,
+    both_vendors,
+    diag,
+    on_node,
+    processes_marked,
+    run,
+    wait_for,
+)
 from tests.support.shared import REPOSITORY
 
 THREE = "--gpus 3 --units 8"
@@ -87,6 +99,30 @@ def test_a_program_with_no_output_to_compare_is_no_pass_and_leaves_nothing_runni
     assert result.status == 3
     assert said in result.finding("replay.failed")["summary"]
     assert processes_marked(mark) == {}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, "-t 3"])
+def test_a_stopped_replay_leaves_no_process_and_no_directory(tmp_path, stop):
+    """As torchrun does, the program starts one child in a session of its own."""
+    mark, scratch = f"mark-{uuid.uuid4()}", tmp_path / "scratch"
+    scratch.mkdir()
+    script = "echo x > $GPUHEALTH_REPLAY_OUTPUT/x; sleep 60 & setsid sleep 60 & wait"
+    options = stop.split() if isinstance(stop, str) else []
+    command = ["env", f"TEST_MARK={mark}", f"TMPDIR={scratch}", GPUHEALTH, "diag", *options, "--replay"]
+    with subprocess.Popen(
+        [GPUHEALTH, *on_node("mi300x", "", "--gpus 2 --units 8"), *command, "--", "sh", "-c", script]
+    ) as simulation:
+        if not options:
+            wait_for(lambda: list(processes_marked(mark).values()).count("sleep") == 4)
+            with open(f"/proc/{simulation.pid}/task/{simulation.pid}/children") as file:
+                os.kill(int(file.read()), stop)
+    try:
+        if stop == signal.SIGKILL:
+            wait_for(lambda: not processes_marked(mark), 20)
+        assert (processes_marked(mark), list(scratch.glob("gpuhealth-replay-*"))) == ({}, [])
+    finally:
+        for pid in processes_marked(mark):
+            os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Any
 
+from gpuhealth.core import descendants
 from gpuhealth.core.child import Ended, die_with_parent
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.text import counted
@@ -82,9 +83,13 @@ def _run_once(session: Session, directory: Path, result: Result) -> None:
 
 def run(session: Session) -> Result:
     result = Result()
-    while len(result.digests) < session.parameters.replay.runs and not result.problem:
-        with tempfile.TemporaryDirectory(prefix="gpuhealth-replay-") as directory:
-            _run_once(session, Path(directory), result)
+    with descendants.adopted():
+        while len(result.digests) < session.parameters.replay.runs and not result.problem:
+            with tempfile.TemporaryDirectory(prefix="gpuhealth-replay-") as directory:
+                try:
+                    _run_once(session, Path(directory), result)
+                finally:
+                    descendants.kill_all()
     return result
 
 
