@@ -82,6 +82,12 @@ def _spare_addresses(text: str) -> Iterator[str]:
     return (address for bus in count(1) if (address := f"{0xFF00 + bus:04x}:10:00.0") not in taken)
 
 
+def _is_flattened(block: Node) -> bool:
+    """Headings with nothing under them, as when runs of spaces were squeezed."""
+    lines = block.children
+    return not any(each.children for each in lines) and any(not each.value for each in lines[:-1])
+
+
 def _cards(text: str, version: str, units: int | None) -> list[Card]:
     spare, links = _spare_addresses(text), smi_links.parse(text)
     unreached = {address or rest: (address, rest) for address, rest in _NO_HANDLE.findall(text)}
@@ -99,9 +105,9 @@ def _cards(text: str, version: str, units: int | None) -> list[Card]:
         card = cards.setdefault(address, blank_card(address, siblings_id, units))
         card.presence = "hidden" if _error(said).code in NO_ACCESS else "lost"
     for address, block in blocks.items():
-        if cards[address].presence == "ok" and not _has_readings(cards[address]):
+        if cards[address].presence == "ok" and (_is_flattened(block) or not _has_readings(cards[address])):
             raise CaptureError(
-                f"has no reading under the GPU at line {block.line}. "
+                f"has no section with readings under the GPU at line {block.line}. "
                 "Save the whole output of 'nvidia-smi -q', with its indentation"
             )
     # With -i, or in an excerpt, the other GPUs are there and are not shown.

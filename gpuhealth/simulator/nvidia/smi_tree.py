@@ -72,7 +72,7 @@ def _parse_sections(text: str) -> list[Node]:
     """A section that comes again is the next GPU's. Their values are empty, for lack of an address."""
     top = Node("", "", 0)
     open_nodes = [(-1, top)]
-    for number, line in enumerate(text.expandtabs(4).split("\n"), 1):
+    for number, line in enumerate(text.expandtabs().split("\n"), 1):
         if line.strip() and not _ELISION.fullmatch(line.strip()):
             _attach(open_nodes, line, number)
     gpus: list[Node] = []
@@ -98,7 +98,7 @@ def _parse_text(text: str) -> list[Node]:
     gpus: list[Node] = []
     open_nodes: list[tuple[int, Node]] = []
     interruption = None
-    for number, line in enumerate(text.expandtabs(4).split("\n"), 1):
+    for number, line in enumerate(text.expandtabs().split("\n"), 1):
         if not line.strip():
             continue
         indent = len(line) - len(line.lstrip())

@@ -1,5 +1,6 @@
 """Captures as people save, trim and damage them. The samples here are made up."""
 
+import re
 import textwrap
 
 import pytest
@@ -122,10 +123,11 @@ def test_an_older_gpu(rig, saved):
         lambda text: f"\x1b[01;32mroot@gpu017\x1b[00m:~# nvidia-smi -q\n{text}root@gpu017:~# exit\n",
         lambda text: f"```\n{textwrap.indent(text, '  ')}```\n",
         lambda text: text.replace("    ", "\t").replace("\n", " \n\n"),
+        lambda text: text.replace(" " * 8, "\t"),
         lambda text: text.replace(" ", "\xa0"),
         lambda text: text + text.replace("88 C", "30 C"),
     ],
-    ids=["plain", "bom", "powershell", "utf-16", "prompt", "pasted", "tabs", "web-page", "repeated"],
+    ids=["plain", "bom", "powershell", "utf-16", "prompt", "pasted", "tabs", "tabs8", "web-page", "repeated"],
 )
 def test_every_form_gives_the_same_node(saved, content, change):
     expected = cards(saved(TEXT))
@@ -216,6 +218,7 @@ def test_masked_uuids_are_made_distinct(saved):
         ("No devices were found", "holds no GPU"),
         (XML[:900], "cut short"),
         (TEXT.replace("    ", ""), "with its indentation"),
+        (re.sub(" +", " ", TEXT), "with its indentation"),
         (TEXT.replace("    Temperature", "--More--\n    Temperature"), "broken by line 25"),
         (TEXT.replace("57.25 W", "57,25 W"), "'57,25 W' for 'power draw' at line 29"),
         (XML.replace("88 C", "190 F"), "'190 F' for 'gpu temp' at line 23"),
