@@ -60,7 +60,7 @@ class SlurmLiaison:
             return True
         if state.monotonic - self._started_at < chosen.interval:
             return False
-        marks = notes.HOLDING, "problems/controller", f"problems/{_NAME}"
+        marks = notes.HOLDING, notes.OWES_TEST, "problems/controller", f"problems/{_NAME}"
         wants_drain = chosen.mode == "enforce" and state.verdict == "fail"
         unfinished = wants_drain or any(notes.read(each) is not None for each in marks)
         return (

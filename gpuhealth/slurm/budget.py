@@ -69,7 +69,9 @@ def withdraw_claim(controller: Controller, node: Node) -> None:
         controller.update(comment=_comment(node, None))
 
 
-def drain(controller: Controller, settings: Slurm, reason: str, exempt: bool = False) -> Outcome:
+def drain(
+    controller: Controller, settings: Slurm, reason: str, exempt: bool = False, since: float | None = None
+) -> Outcome:
     """Call it under the node's lock. After a ControllerError the claim stays: a drain may be under way."""
     nodes = controller.nodes()
     own, usage = controller.own(nodes), Usage.of(nodes, settings)
@@ -79,7 +81,7 @@ def drain(controller: Controller, settings: Slurm, reason: str, exempt: bool = F
     if refusal := "already-out" if own.is_out else limit:
         withdraw_claim(controller, own)
         return refusal
-    controller.update(state="DRAIN", reason=dated(reason, time.time()), comment=_comment(own, None))
+    controller.update(state="DRAIN", reason=dated(reason, since or time.time()), comment=_comment(own, None))
     return "drained"
 
 

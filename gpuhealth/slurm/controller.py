@@ -12,6 +12,7 @@ from gpuhealth.slurm.site import Site
 
 PREFIX = "gpuhealth:"
 HELD = f"{PREFIX} held"
+RETURNING = f"{PREFIX} returning"  # its hold has ended, and its test is still to pass
 
 _FIELD = re.compile(r"^   ([A-Za-z]+)=(.*(?:\n(?!   [A-Za-z]+=).+)*)", re.MULTILINE)
 _SET_BY = re.compile(r" \[[^\[\]]*@([^\[\]]*)\]$", re.MULTILINE)

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError
-from gpuhealth.slurm import commands, notes, packaged
+from gpuhealth.slurm import commands, notes, packaged, results
 from gpuhealth.slurm.assessment import Assessment
 from gpuhealth.slurm.steward import Steward
 from gpuhealth.store import allocations
-from gpuhealth.validators import plan
 
 _TESTING = "testing"  # a note that quick.py looks for, and a lock
 
@@ -78,12 +77,4 @@ def not_passed_lately(
     steward: Steward, run: Sequence[str], gpus: Collection[str], seconds: float
 ) -> list[str]:
     """Those of the GPUs that have not passed every one of these tests within so long."""
-    ledger, since = steward.desk.ledger, time.time() - seconds
-    chosen = plan.choose(",".join(run), plan.parameters(steward.config))
-    names = {
-        test.name
-        for test in chosen.tests
-        if test.loads and test.mode != "together" and chosen.of(test).enabled
-    }
-    passed = {(x.gpu, x.test) for x in ledger.results if x.status in ("pass", "warn") and x.finished > since}
-    return [pci for pci in gpus if not all((ledger.seats.ids.get(pci), name) in passed for name in names)]
+    return results.not_passed_since(steward.config, steward.desk.ledger, run, gpus, time.time() - seconds)

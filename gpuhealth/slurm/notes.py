@@ -14,6 +14,7 @@ from gpuhealth.core.text import printable
 from gpuhealth.validators.catalogue import finding
 
 HOLDING = "holding"  # the node is drained by us, or may be
+OWES_TEST = "owes-test"  # it was held, and has not been tested since. quick.py looks for this
 IDLE_TRIED = "idle-tried"
 
 _MOST_SECONDS_BETWEEN_IDLE_LOOKS = 600

@@ -11,7 +11,7 @@ from gpuhealth.core.errors import CannotRunError
 from gpuhealth.slurm import assessment, bulletin, commands, gpu_tests, gres, notes, quick
 from gpuhealth.slurm.assessment import Assessment, Entry
 from gpuhealth.slurm.controller import ControllerError
-from gpuhealth.slurm.steward import Steward
+from gpuhealth.slurm.steward import UNTESTED, Steward
 from gpuhealth.store import allocations
 
 
@@ -87,15 +87,14 @@ def run(config: Config, job: str) -> str:
     if gpus is not None:
         allocations.add(job, gpus=" ".join(gpus))
     faults = found.faults or (_test(steward, job, gpus, found) if is_free and found.can_be_tested else ())
-    if steward.tend(faults, job) and _turn_away(steward, job, why := assessment.describe(faults)):
+    why = assessment.describe(faults) if faults else UNTESTED
+    if steward.tend(faults, job) and _turn_away(steward, job, why):
         return why
     if faults and notes.read("problems/budget") is not None:
-        why = f"since too many nodes are drained: {assessment.describe(faults)}"
-        steward.controller.tell(
-            job, f"gpuhealth: {steward.site.node} has a fault and stays in service, {why}."
-        )
+        text = f"has a fault and stays in service, since too many nodes are drained: {why}"
+        steward.controller.tell(job, f"gpuhealth: {steward.site.node} {text}.")
     if faults or found.verdict == "unknown":
-        what = f"with {assessment.describe(faults)}" if faults else "of unknown health"
+        what = f"with {why}" if faults else "of unknown health"
         notes.log(f"Job {job} starts on a node {what}.")
     if not is_free:
         raise CannotRunError(f"A test or a repair had not ended when job {job} started.")

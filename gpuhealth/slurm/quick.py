@@ -9,6 +9,7 @@ import time
 
 HEADING = "gpuhealth verdict 1"
 FRESH_SECONDS = 10
+_MIN_NOALLOC_JOBID = 0xFFFF0000
 
 
 def signature(path: str) -> str:
@@ -91,7 +92,15 @@ def write_allocation(notes: str, gpus: "list[str] | None", environment: "dict[st
             )
 
 
+def _has_no_allocation(environment: "dict[str, str]") -> bool:
+    """Root's `srun --no-allocate`, by which a drained node is tested. It gets no epilog."""
+    job = environment.get("SLURM_JOB_ID", "")
+    return job.isdigit() and int(job) >= _MIN_NOALLOC_JOBID and environment.get("SLURM_JOB_UID") == "0"
+
+
 def admits(environment: "dict[str, str]") -> bool:
+    if _has_no_allocation(environment):
+        return True
     run, root = (
         environment.get("GPUHEALTH_RUN_DIR") or "/run/gpuhealth",
         environment.get("GPUHEALTH_ROOT", ""),
@@ -111,7 +120,7 @@ def admits(environment: "dict[str, str]") -> bool:
         return False
     # First our word, then a look for a test's. A test does the same in the other order.
     write_allocation(notes, gpus, environment)
-    return not os.path.exists(f"{notes}/testing") and not os.path.exists(f"{notes}/problems/prolog")
+    return not any(os.path.exists(f"{notes}/{name}") for name in ("testing", "owes-test", "problems/prolog"))
 
 
 if __name__ == "__main__":

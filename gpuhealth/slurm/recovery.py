@@ -7,9 +7,9 @@ from pathlib import Path
 
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import is_simulated, open_to_others
-from gpuhealth.slurm import assessment, bulletin, commands, notes
+from gpuhealth.slurm import assessment, bulletin, commands, hold, notes
 from gpuhealth.slurm.assessment import Entry, gravity
-from gpuhealth.slurm.controller import HELD, PREFIX, Node
+from gpuhealth.slurm.controller import HELD, Node
 from gpuhealth.slurm.gpu_tests import Watch
 from gpuhealth.slurm.notes import HOLDING
 from gpuhealth.slurm.steward import Steward
@@ -110,7 +110,8 @@ def _test(steward: Steward, watch: Watch) -> bool:
         or any("test" not in each["clears"] for each in before.faults)
     ):
         return False
-    run = ",".join(dict.fromkeys(["2", *(each["retest"] or "2" for each in before.faults)]))
+    retests = (each["retest"] for each in before.faults if each["retest"])
+    run = ",".join(dict.fromkeys([*steward.tests_to_return(), *retests]))
     notes.write(_TESTED, _standing(before.faults))
     after = watch.test(steward.config, ["-r", run], [gpu["pci"] for gpu in before.gpus], _TEST_SECONDS)
     if after is None:
@@ -142,4 +143,5 @@ def recover(steward: Steward) -> None:
             controller.update(state=node.way_back)
             notes.remove(HOLDING)
             notes.remove(_TESTED)
-            steward.note("resumed", f"it passed its test, after {node.reason.removeprefix(PREFIX).strip()}")
+            steward.note("resumed", f"it passed its test, after {hold.cause(node)}")
+            steward.owe_test(False)

@@ -8,7 +8,9 @@ from typing import Any, Literal, TypeVar
 from gpuhealth.core.findings import Clear, Finding, Status, particulars
 
 T = TypeVar("T")
-DeedKind = Literal["would-drain", "over-budget", "drained", "held", "evidence", "repair", "resumed"]
+DeedKind = Literal[
+    "would-drain", "over-budget", "drained", "held", "returning", "evidence", "repair", "resumed"
+]
 
 # The most that are kept of each class, so that jobs' faults cannot push out the hardware's history.
 # Open failures have no limit.

@@ -32,3 +32,53 @@ def test_nodes_that_wait_for_parts_do_not_block_a_new_drain():
 
         cluster.slurm("scontrol", "update", "nodename=node5", "state=resume")
         assert until(lambda: node.reason).startswith("gpuhealth: pcie.narrow on GPU 1")
+
+
+def test_a_held_node_returns_only_through_a_test():
+    with Cluster(["h100"], DEFAULTS, "HealthCheckInterval=3600") as cluster:
+        [node] = cluster.simulated
+        node.start_agent()
+
+        def held_for(why):
+            until(lambda: (node.reason or "").startswith(f"gpuhealth: held ({why}"))
+
+        def last_test():
+            return max(each["finished"] for each in node.stored()["results"])
+
+        # An administrator resumes it by hand, and a job comes before anything has looked.
+        node.set("xid:gpu=1,code=64")
+        held_for("a part must be replaced")
+        drain(cluster, "node1", "ticket 17")
+        node.configure(**DEFAULTS | {"interval": 3600})
+        node.reload()
+        assert node.command("findings", "clear", "--all").status == 0
+        until(lambda: not (node.home / "run/slurm/holding").exists())
+        cluster.slurm("scontrol", "update", "nodename=node1", "state=resume")
+        assert node.hook("prolog", SLURM_JOB_ID=70, SLURM_JOB_GPUS=0).status == 87
+        assert node.reason.startswith("gpuhealth: returning") and not node.stored()["results"]
+        node.configure(**DEFAULTS)
+        node.reload()
+        until(lambda: node.reason is None)
+        assert last_test() and cluster.slurm("srun", "--gres=gpu:1", "echo", "ran") == "ran"
+        until(lambda: not cluster.slurm("squeue", "--noheader"))
+
+        # The order to return a GPU is withdrawn, since its sibling shows the same fault.
+        brief = "diag", "-r", "sdc", "-p", "sdc.duration=0"
+        node.set("sdc:gpu=1,unit=3,rate=1")
+        assert node.command(*brief).status == 2
+        held_for("a part must be replaced")
+        node.set("sdc:gpu=0,unit=3,rate=1", "sdc:gpu=1,unit=3,rate=1")
+        assert node.command(*brief).status == 3
+        withdrawn = last_test()
+        node.set()
+        until(lambda: node.reason is None)
+        assert last_test() > withdrawn
+
+        # A silence ends no hold, and nor does a clearing at the third drain.
+        node.set("xid:gpu=0,code=64")
+        held_for("a part must be replaced")
+        assert node.command("findings", "silence", "xid.64").status == 0
+        node.wait_for_verdict("pass")
+        assert (node.hook("healthcheck").status, "a part must be replaced" in node.reason) == (0, True)
+        assert node.command("findings", "clear", "--all").status == 0
+        held_for("3 drains")

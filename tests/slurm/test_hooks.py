@@ -69,6 +69,7 @@ DOUBTS = {
     "the job's GPU is gone": lambda root: (root / "sys/bus/pci/devices/0000:22:00.0").rmdir(),
     "no translation yet": lambda root: notes.remove("gres"),
     "a test is running": lambda root: notes.write("testing"),
+    "a held node that is not tested yet": lambda root: notes.write(notes.OWES_TEST),
     "a test is wanted": lambda root: publish(
         settings=Slurm(prolog_tests=(PrologTest(min_gpus=2), PrologTest()))
     ),
@@ -81,6 +82,12 @@ def test_any_doubt_goes_to_the_full_prolog(root, doubt):
     assert admits(GPUHEALTH_CONFIG=str(root / "config"))
     DOUBTS[doubt](root)
     assert not admits(GPUHEALTH_CONFIG=str(root / "config"))
+
+
+def test_roots_step_with_no_allocation_may_test_a_failed_node():
+    publish("fail")
+    assert admits(SLURM_JOB_ID=str(0xFFFF0000), SLURM_JOB_UID="0") and not allocations.read_all()
+    assert not admits(SLURM_JOB_ID=str(0xFFFF0000)) and not admits(SLURM_JOB_UID="0")
 
 
 def test_a_test_for_other_jobs_does_not_slow_this_one():

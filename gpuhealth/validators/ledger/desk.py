@@ -126,6 +126,14 @@ class Desk:
         deed = Deed(os.urandom(4).hex(), time.time(), kind, text, faults, job, self.ledger.simulated)
         self._sync(lambda stored: merge(stored, Book(deeds=(deed,))))
 
+    def remember(self, name: str, value: object) -> None:
+        self.ledger.remember(name, value)
+        if self.ledger.changed:
+            self._sync(lambda stored: merge(stored, self.ledger.book()))
+
+    def refresh(self) -> None:
+        self._sync()
+
     def add(self, source: str, findings: Sequence[Finding]) -> list[Finding]:
         """Stores them, and returns those that count."""
         self.ledger.add(source, findings)
