@@ -18,7 +18,7 @@ import yaml
 from gpuhealth.core.child import die_with_parent
 from gpuhealth.core.errors import UsageError, suggest
 from gpuhealth.core.paths import SIMULATED_MARKER
-from gpuhealth.simulator import amd, nvidia, tree
+from gpuhealth.simulator import amd, nvidia, sharing, tree
 from gpuhealth.simulator.compute import ComputeStandIn
 from gpuhealth.simulator.faults import Fault
 from gpuhealth.simulator.fits import check_fits
@@ -64,6 +64,7 @@ class Simulation:
     compute: ComputeStandIn
     sensors: Sensors
     live: LiveFile
+    umask: int  # for the command
 
 
 @contextlib.contextmanager
@@ -76,7 +77,11 @@ def simulate(
 ) -> Iterator[Simulation]:
     for fault in faults:
         check_fits(fault, backend, memory_bytes)
-    with tempfile.TemporaryDirectory(prefix="gpuhealth-simulated-", dir=tree.scratch_parent()) as name:
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuhealth-simulated-", dir=tree.scratch_parent()) as name,
+        contextlib.ExitStack() as afterwards,
+    ):
+        afterwards.callback(os.umask, umask := os.umask(0o022))  # as in /sys
         directory = Path(name)
         root, libraries = directory / "root", directory / "lib"
         libraries.mkdir()
@@ -102,7 +107,8 @@ def simulate(
         # A step gives each unit 1,024 results of an operation on AMD and 512 on NVIDIA.
         settings["tests"]["sdc"]["steps"] *= 2 if backend.vendor == "nvidia" else 1
         tree.write(directory / "settings.yaml", yaml.safe_dump(settings))
-        (directory / "settings.yaml").chmod(0o600)
+        if os.geteuid() == 0 and not replay:  # a bundle holds another node's logs
+            sharing.open_to_users(directory)
         private = {"CONFIG": os.devnull, "STATE_DIR": f"{name}/state", "RUN_DIR": f"{name}/run"}
         for key, value in private.items():
             environment[f"GPUHEALTH_{key}"] = os.environ.get(f"GPUHEALTH_{key}") or value
@@ -112,7 +118,7 @@ def simulate(
         environment["LD_LIBRARY_PATH"] = ":".join(
             filter(None, [str(libraries), os.getenv("LD_LIBRARY_PATH")])
         )
-        yield Simulation(environment, compute, sensors, live)
+        yield Simulation(environment, compute, sensors, live, umask)
 
 
 def run(simulation: Simulation, command: Sequence[str]) -> int:
@@ -121,7 +127,9 @@ def run(simulation: Simulation, command: Sequence[str]) -> int:
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
     environment = {**os.environ, **simulation.environment, "PATH": path}
     try:
-        process = subprocess.Popen(command, env=environment, preexec_fn=die_with_parent)
+        process = subprocess.Popen(
+            command, env=environment, umask=simulation.umask, preexec_fn=die_with_parent
+        )
     except OSError as error:
         raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
