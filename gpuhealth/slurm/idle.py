@@ -10,6 +10,7 @@ from gpuhealth.slurm.controller import ControllerError
 from gpuhealth.slurm.gpu_tests import Watch, not_passed_lately
 from gpuhealth.slurm.steward import Steward
 from gpuhealth.store import allocations
+from gpuhealth.validators import plan, requested_tests
 from gpuhealth.validators.ledger import LEVEL_2
 
 
@@ -34,6 +35,12 @@ def _run(
     return after is not None
 
 
+def _expected_seconds(steward: Steward, met: Sequence[Call], gpus: int) -> float:
+    parameters = plan.parameters(steward.config, [steward.settings.idle_test.parameters])
+    chosen = plan.choose(",".join(each["retest"] or LEVEL_2 for each in met), parameters)
+    return sum(chosen.expected_seconds(test, gpus) for test in chosen.tests)
+
+
 def _meet(
     steward: Steward, watch: Watch, found: Assessment, met: Sequence[Call], taken: set[str], seconds: float
 ) -> bool:
@@ -54,7 +61,10 @@ def test(steward: Steward) -> None:
         met = [each for each in due if calls.can_be_met(each, taken or ())]
         for each in met:
             notes.write(calls.note_of(each))
-        if met and taken is not None and not _meet(steward, watch, found, met, taken, chosen.timeout):
+        if not met or taken is None:
+            return
+        seconds = max(chosen.timeout, 2 * _expected_seconds(steward, met, len(found.gpus)))
+        if not _meet(steward, watch, found, met, taken, seconds):
             for each in met:
                 notes.remove(calls.note_of(each))
     elif notes.idle_test_is_due(settings):
@@ -76,6 +86,16 @@ def after_job(steward: Steward, job: str, found: Assessment, began: float) -> No
         notes.report("controller", f"No GPU was tested, since {error}.")
         return
     end = began + scripts.time_limit("epilog", steward.config) - scripts.AFTER_A_TEST_SECONDS
-    met = [each for each in due if calls.can_be_met(each, taken or ())]
-    if met and taken is not None and (seconds := end - time.monotonic()) > 0:
+    if taken is None or (seconds := end - time.monotonic()) <= 0:
+        return
+    met = []
+    for call in (each for each in due if calls.can_be_met(each, taken)):
+        # Anyone can request a test, so a request holds up one epilog at most, and none that it would outlast.
+        if call["id"] == requested_tests.ID:
+            tried = f"{calls.note_of(call)}.epilog"
+            if notes.read(tried) is not None or _expected_seconds(steward, [call], len(found.gpus)) > seconds:
+                continue
+            notes.write(tried)
+        met.append(call)
+    if met:
         _meet(steward, watch, found, met, taken, seconds)

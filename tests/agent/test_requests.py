@@ -1,20 +1,27 @@
 """Users' requests for a test, and what a job's report makes of later tests."""
 
 import json
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhealth.agent.request_queue import MOST_A_DAY, PATH, RequestQueue
+from gpuhealth.core.config import Config
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.reports import job as job_report
 from gpuhealth.reports import job_figures
-from gpuhealth.slurm import notes
+from gpuhealth.reports.json_format import finding_entry
+from gpuhealth.slurm import idle, notes
+from gpuhealth.slurm.assessment import Assessment
+from gpuhealth.slurm.controller import Node as SlurmNode
 from gpuhealth.store import job_files
 from gpuhealth.store.book import LastResult
 from gpuhealth.validators import catalogue, later_tests, requested_tests
+from gpuhealth.validators.parameters import Parameters
 from gpuhealth.validators.results import Report, TestResult
 from tests.support.jobs import Node, mi300x, pci, use, use_directories
 
@@ -148,3 +155,26 @@ def test_the_report_gives_the_jobs_own_number_for_a_gpu(node):
     summary = after_a_job(node)()
     assert [(each["index"], each["index_in_job"]) for each in summary["gpus"]] == [(1, 0)]
     assert "GPU In job Model" in " ".join(job_report.render(summary).split())
+
+
+def test_a_request_holds_up_one_epilog_at_most_and_a_long_test_gets_its_time(node, monkeypatch):
+    tries, config = [], Config()
+
+    def undecided(_, __, arguments, gpus, seconds):
+        tries.append((arguments[1], seconds))
+        return Assessment("unknown", (), ())
+
+    monkeypatch.setattr(idle.Watch, "test", undecided)
+    controller = SimpleNamespace(node=lambda: SlurmNode("node", frozenset({"IDLE"})), jobs=set)
+    steward = SimpleNamespace(config=config, settings=config.slurm, controller=controller)
+    assert ask(node, 0, "sdc") == ask(node, 1, "soak") == (202, None)
+    findings = [finding_entry(each, False) for each in standing(node)]
+    found = Assessment.of(
+        {"verdict": "warn", "findings": findings, "gpus": [{"pci": pci(0)}, {"pci": pci(1)}]}
+    )
+    for job in "12":
+        idle.after_job(steward, job, found, time.monotonic())
+    assert [tests for tests, _ in tries] == ["sdc"]
+    monkeypatch.setattr(idle.assessment, "assess", lambda _: found)
+    idle.test(steward)
+    assert ("soak" in tries[1][0], tries[1][1] > Parameters().soak.duration) == (True, True)
