@@ -143,9 +143,10 @@ def list_command(as_json: bool, config_path: Path | None) -> int:
 
 @command.command("remove")
 @click.argument("names", nargs=-1, required=True, metavar="NAME_OR_IMAGE...")
+@click.option("--saved", is_flag=True, help="Also a container's save in your home, which every node uses.")
 @config_option
-def remove(names: tuple[str, ...], config_path: Path | None) -> int:
-    """Remove containers or images. A container loses its unsaved changes first, and then its save."""
+def remove(names: tuple[str, ...], saved: bool, config_path: Path | None) -> int:
+    """Remove containers, with their unsaved changes, or images from this node."""
     from gpuhealth.containers import images
     from gpuhealth.containers.runtime import api
     from gpuhealth.containers.store.disk import size_text
@@ -153,12 +154,14 @@ def remove(names: tuple[str, ...], config_path: Path | None) -> int:
     settings = _settings(config_path)
     for name in names:
         if api.exists(settings, name):
-            api.remove(settings, name)
-            kept = api.exists(settings, name)
-            emit(printable(f"Removed {'the unsaved changes of ' * kept}the container {name}."))
+            api.remove(settings, name, saved)
+            stays = " from this node. Its save stays" * api.exists(settings, name)
+            emit(printable(f"Removed the container {name}{stays}."))
         else:
             freed = images.remove(settings, _catalogue(settings).get(name, name))
             emit(printable(f"Removed the image {name}, which freed {size_text(freed)}."))
+            if not freed:
+                emit("Its layers are in use, or another image, a container or a save needs them.")
     return 0
 
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from gpuhealth.containers.archives import files, squashfs
 from gpuhealth.containers.reference import is_digest, parse
-from gpuhealth.containers.store import inventory, places, preparation, records, streams, warm
+from gpuhealth.containers.runtime import bases
+from gpuhealth.containers.runtime.request import account
+from gpuhealth.containers.store import inventory, places, preparation, records, streams, upkeep, warm
 from gpuhealth.containers.store.area import Area
 from gpuhealth.containers.store.build import Blob, Build, Progress
 from gpuhealth.containers.store.contents import Contents, oci_contents
@@ -18,7 +20,7 @@ from gpuhealth.containers.store.merged import flatten as _flatten
 from gpuhealth.containers.store.pack import pack
 from gpuhealth.containers.store.preparation import prepare_store
 from gpuhealth.containers.store.records import Record
-from gpuhealth.containers.store.upkeep import keep, listing, prune, release, remove
+from gpuhealth.containers.store.upkeep import keep, listing, release
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.text import printable
 
@@ -42,6 +44,11 @@ def _client(settings: Settings, environment: Environment) -> "Client":
     from gpuhealth.containers.registry import Client
 
     return Client(settings, environment)
+
+
+def _keep_bases(settings: Settings, environment: Environment) -> None:
+    with suppress(OSError):  # A home that is out of order must not stop a pull.
+        bases.keep(settings, account(dict(environment))[1])
 
 
 def _note_tag(area: Area, tagged: str, digest: str, age: float = 0) -> None:
@@ -149,6 +156,7 @@ def pull(
         parse(source)
     job = _Pull(settings, shared, writable, progress)
     with explained(job.area.path):
+        _keep_bases(settings, environment)
         if warm.is_file(source):
             return job.from_file(source)
         with closing(_client(settings, environment)) as client:
@@ -213,6 +221,18 @@ def add_layer(settings: Settings, image: Image, path: str) -> Image:
         record = {"identity": [identity], "path": [path], "layer": [area.label(key)]}
         area.write("names", warm.added_key(image, path), record)
     return image | {"layers": [*image["layers"], f"{area.layer(key)}/root"], "locks": image["locks"] + locks}
+
+
+def prune(settings: Settings, everything: bool = False) -> int:
+    """Evicts what no current tag or file needs, or `everything` that is not in use. Returns bytes freed."""
+    _keep_bases(settings, os.environ)
+    return upkeep.prune(settings, everything)
+
+
+def remove(settings: Settings, source: str) -> int:
+    """Forgets the image and evicts the layers that nothing else needs. Returns the bytes freed."""
+    _keep_bases(settings, os.environ)
+    return upkeep.remove(settings, source)
 
 
 def flatten(layers: list[str], directory: str) -> None:

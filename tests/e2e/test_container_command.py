@@ -46,7 +46,7 @@ def test_from_a_pull_through_a_save_to_a_prune(tmp_path):
     found, network = container("run", *repeated, "ours", "--", "sh", "-c", SHOW).out.split()
     assert (found, network != os.readlink("/proc/self/ns/net")) == ("/new", True)
     assert [each["name"] for each in container("list", "--json").json["containers"]] == ["ours", "pytorch"]
-    assert container("remove", "ours", "pytorch").status == container("prune", "--all").status == 0
+    assert container("remove", "--saved", "ours", "pytorch").status == container("prune", "--all").status == 0
     assert container("list", "--json").json["images"] == []
     assert [each["name"] for each in container("cdi", "--json", model="mi300x").json["devices"]][-1] == "all"
 
@@ -68,5 +68,5 @@ def test_a_damaged_container_hides_no_other_and_can_be_saved_over_or_removed(tmp
     assert "other/manifest is damaged" in listed.err
     [record] = tmp_path.glob("store/*/containers/mine/record")
     record.write_text("junk")
-    assert container("remove", "mine", "other").status == 0
+    assert container("remove", "mine").status == container("remove", "--saved", "other").status == 0
     assert (record.exists(), os.listdir(saves)) == (False, ["mine"])

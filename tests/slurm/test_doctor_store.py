@@ -24,7 +24,9 @@ def private(folder, plugin, text, node):
     return private_directories(plugin, str(folder / "slurm.conf"), node)
 
 
-@pytest.mark.parametrize(("plugin", "text"), zip(FILES, (TMPFS, LINUX), strict=True), ids=FILES)
+@pytest.mark.parametrize(
+    ("plugin", "text"), [("job_container/tmpfs", TMPFS), ("namespace/linux", LINUX)], ids=FILES
+)
 def test_each_node_has_its_own_private_directories(tmp_path, plugin, text):
     found = [private(tmp_path, plugin, text, node) for node in ("n1", "n2", "n4")]
     assert found == [["/tmp", "/var/tmp"], [], ["/local"]]

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuhealth.containers.lean import Mistake, Obstacle, explain, say
 from gpuhealth.containers.runtime import (
+    changes,
     files,
     foreground,
     holder,
@@ -84,16 +85,16 @@ def save(settings: Settings, name: str, as_name: str | None = None) -> str:
         return saving.save(settings, _home(), name, checked_name(as_name or plain))
 
 
-def remove(settings: Settings, name: str) -> None:
-    """Changes that this node has not saved go first. With none, the save goes too."""
+def remove(settings: Settings, name: str, with_save: bool = False) -> None:
+    """This node's copy, and the save only if that is asked for."""
     with _public_errors():
-        removal.remove(settings, _home(), name)
+        removal.remove(settings, _home(), name, with_save)
 
 
 def exists(settings: Settings, name: str) -> bool:
     """On this node or as a save, even a damaged one."""
     with _public_errors():
-        return name in (*Node(settings).names(), *saved.names(_home()))
+        return removal.is_here(Node(settings), name) or name in saved.names(_home())
 
 
 def containers(settings: Settings) -> list[dict[str, Any]]:
@@ -110,6 +111,8 @@ def containers(settings: Settings) -> list[dict[str, Any]]:
             except Obstacle as damage:
                 say(str(damage))
                 continue
+            if changes.was_cleaned(named):
+                say(changes.advice(name))
             changed = named.has_unsaved_changes()
             if facts := (named.record if changed or not manifest else manifest):
                 paths = filter(os.path.exists, saved.layer_paths(home, name, manifest) if manifest else [])

@@ -22,11 +22,14 @@ def read(path: str) -> bytes:
         return b""
 
 
-def replace(path: str, content: bytes) -> None:
+def replace(path: str, content: bytes, durable: bool = False) -> None:
     aside = f"{path}.{token()}"
     try:
         with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.rename(aside, path)
     except OSError:
         remove_tree(aside)

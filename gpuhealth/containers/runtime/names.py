@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gpuhealth.containers import passthrough
-from gpuhealth.containers.lean import Mistake, Obstacle, allow_slow_imports, say
-from gpuhealth.containers.runtime import saved
+from gpuhealth.containers.lean import Mistake, Obstacle, allow_slow_imports, explain, say
+from gpuhealth.containers.runtime import changes, saved
 from gpuhealth.containers.store import records, warm
 
 TYPE_CHECKING = False
@@ -73,17 +73,31 @@ def choose_unnamed(settings: dict[str, Any], request: Request) -> Image:
 
 def choose(named: Named, request: Request, uses: list[Facts]) -> tuple[Image, dict[str, str]]:
     """The image, and the record to write once the container has started."""
+    if not named.record and named.has_changes():
+        raise Obstacle(
+            f"The record of '{named.key}' is gone from this node. Copy what you need from {named.upper}, "
+            f"and run `gpuhealth container remove {named.key}`."
+        )
+    being_written = any(use["upper"] for use in uses)
+    image, record = _choose(named, request, being_written)
+    return image, changes.watch(named, record, request.writable, being_written)
+
+
+def _choose(named: Named, request: Request, being_written: bool) -> tuple[Image, dict[str, str]]:
     settings, record = named.node.settings, named.record
     manifest = saved.manifest(request.home, request.name)
-    being_written = any(use["upper"] for use in uses)
     changed = bool(record) and (being_written or named.has_changes())
+    # What a cleaner took is no change of the user's.
+    is_all_saved = changes.was_cleaned(named) and (not changed or changes.are_all_in_save(named))
     own = changed or record.get("origin") == "image"
     if request.mode == "create" and (own or manifest):
         raise Mistake(f"The container '{request.name}' already exists, so it cannot be created.")
 
     def restored() -> tuple[Image, dict[str, str]] | None:
         """The save in place of this node's copy, unless that would lose changes."""
-        if not manifest or (changed and (being_written or named.has_unsaved_changes())):
+        if not manifest or (
+            changed and (being_written or (not is_all_saved and named.has_unsaved_changes()))
+        ):
             return None
         chosen = _from_save(named, request, manifest)
         named.node.discard(named.upper)
@@ -93,13 +107,15 @@ def choose(named: Named, request: Request, uses: list[Facts]) -> tuple[Image, di
         if chosen := restored():
             return chosen
         say(f"'{request.name}' has changes or is in use on this node, so its newer save is not used here.")
+    elif is_all_saved and (chosen := restored()):
+        return chosen
     if own or (manifest and record):
         if (image := _own_image(named, request, manifest)) is None:
             if chosen := restored():
                 return chosen
             raise Obstacle(
-                f"The image of '{request.name}' is gone from the store. "
-                f"Start afresh with `gpuhealth container remove {request.name}`."
+                f"The saved layers under '{request.name}' are gone from this node, and from its save. Copy "
+                f"what you need from {named.upper}, and run `gpuhealth container remove {request.name}`."
             )
         pin = _pinned(request, catalogue_vendor(settings["catalogue"].get(request.name, {})))
         if record["origin"] == "catalogue" and pin not in (None, record["digest"]):
@@ -116,43 +132,87 @@ def choose(named: Named, request: Request, uses: list[Facts]) -> tuple[Image, di
             raise _unknown(named, request, entry)
         origin, source = "catalogue", entry[vendor]
         image = find_image(settings, request, source, _pinned(request, vendor), request.writable)
-    return image, {"origin": origin, "source": source, "digest": image["digest"], "added": "0"}
+    record = {"origin": origin, "source": source, "digest": image["digest"], "added": "0"}
+    inventory = warm.inventory_of(image) if image["kind"] == "sqsh" else ""
+    return image, record | ({"inventory": inventory} if inventory else {})
 
 
-def _from_save(named: Named, request: Request, manifest: dict[str, str]) -> tuple[Image, dict[str, str]]:
-    settings, source, digest = named.node.settings, manifest["source"], manifest["digest"]
-    image = find_image(settings, request, source, digest, request.writable)
-    if source.startswith("/") and image["digest"] != digest:
-        say(f"{source} is not the same file as when '{request.name}' was saved on top of it.")
-    for path in saved.layer_paths(request.home, request.name, manifest):
+def _base(named: Named, request: Request, record: dict[str, str], writable: bool) -> Image:
+    """The very image that a container or save lies on. Its changes would not fit another."""
+    settings, source, digest = named.node.settings, record["source"], record["digest"]
+    if image := warm.kept(settings, saved.directory(request.home, request.name)):
+        if image["digest"] == digest and not (image["shared"] and writable):
+            return image
+        records.close_all(image["locks"])
+    try:
+        image = find_image(settings, request, source, digest, writable)
+    except Exception as error:
+        raise _without_base(named, record, explain(error)) from None
+    if image["digest"] == digest:
+        return image
+    # A squashfs file's digest changes when the file is only copied or touched.
+    if record.get("inventory") == warm.inventory_of(image):
+        return image | {"digest": digest}
+    if image["kind"] == "sqsh" and "inventory" not in record:
+        say(f"{source} is not the same file as when '{request.name}' was made on top of it.")
+        return image
+    raise _without_base(named, record, "The file now holds another image.")
+
+
+def _without_base(named: Named, record: dict[str, str], reason: str) -> Obstacle:
+    rescue = "On a node that has it, --container-save writes a file that needs nothing else."
+    return Obstacle(
+        f"'{named.key}' needs {record['source']} as it was ({record['digest'][:19]}), and this node has no "
+        f"whole copy. {reason} {f'Its changes are in {named.upper}.' if named.has_changes() else rescue}"
+    )
+
+
+def _with_layers(settings: dict[str, Any], image: Image, paths: list[str]) -> Image:
+    for path in paths:
         image = warm.cached_with_layer(settings, image, path) or slow_images().add_layer(
             settings, image, path
         )
-    record = {key: manifest[key] for key in ("source", "digest", "added")}
+    return image
+
+
+def _from_save(named: Named, request: Request, manifest: dict[str, str]) -> tuple[Image, dict[str, str]]:
+    settings, pin = named.node.settings, saved.directory(request.home, request.name)
+    base = _base(named, request, manifest, request.writable)
+    _keep(settings, pin, base)
+    image = _with_layers(settings, base, saved.layer_paths(request.home, request.name, manifest))
+    record = {key: manifest[key] for key in ("source", "digest", "added", "inventory") if key in manifest}
     return image, record | {"origin": "saved", "saved": manifest["id"]}
 
 
 def _own_image(named: Named, request: Request, manifest: dict[str, str]) -> Image | None:
+    """Unpacked again if need be. None if that would take layers of a save that has been replaced."""
     settings, record = named.node.settings, named.record
     image = warm.kept(settings, named.key)
-    if image is None or not (image["shared"] and request.writable):
-        return image
     # Root's layers cannot be copied up, so a first write moves the container to the user's own.
-    records.close_all(image["locks"])
-    if record["origin"] == "saved":
-        return _from_save(named, request, manifest)[0]
-    return find_image(settings, request, record["source"], record["digest"], writable=True)
+    if image and not (image["shared"] and request.writable):
+        return image
+    records.close_all(image["locks"] if image else [])
+    base, added = _base(named, request, record, request.writable or named.has_changes()), int(record["added"])
+    if not added:
+        return base
+    if manifest and manifest["id"] == record.get("saved"):
+        return _with_layers(settings, base, saved.layer_paths(request.home, request.name, manifest)[:added])
+    mended = None if image else warm.kept(settings, named.key)
+    records.close_all(base["locks"])
+    return mended
 
 
 def keep(named: Named, image: Image | None) -> None:
     """Makes this the name's image, which is then safe from eviction."""
-    settings = named.node.settings
-    if kept := warm.kept(settings, named.key):
-        records.close_all(kept["locks"])
-    if image and (not kept or (kept["digest"], kept["layers"]) != (image["digest"], image["layers"])):
-        slow_images().keep(settings, named.key, image)
-    elif kept and not image:
-        slow_images().release(settings, named.key)
+    if image:
+        _keep(named.node.settings, named.key, image)
+    elif not warm.is_kept_as(named.node.settings, named.key, None):
+        slow_images().release(named.node.settings, named.key)
+
+
+def _keep(settings: dict[str, Any], name: str, image: Image) -> None:
+    if not warm.is_kept_as(settings, name, image):
+        slow_images().keep(settings, name, image)
 
 
 def _unknown(named: Named, request: Request, entry: dict[str, str]) -> Mistake:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gpuhealth.containers.lean import Mistake, Obstacle
+from gpuhealth.containers.lean import Mistake
 from gpuhealth.containers.runtime import files, names, saved
 from gpuhealth.containers.runtime.state import Named, Node
 
@@ -21,26 +21,29 @@ def _remove_here(node: Node, key: str) -> None:
         names.slow_images().release(node.settings, key)
 
 
-def _may_have_unsaved_changes(named: Named) -> bool:
-    try:
-        return named.read().has_unsaved_changes()
-    except Obstacle:  # Its record is damaged.
-        return True
+def is_here(node: Node, key: str) -> bool:
+    """Even if its record is gone."""
+    return key in files.listing(node.containers)
 
 
-def remove(settings: dict[str, Any], home: str, key: str) -> None:
-    """This node's copy if it holds anything of its own, and otherwise the save too."""
+def remove(settings: dict[str, Any], home: str, key: str, with_save: bool = False) -> None:
+    """This node's copy. The save, which all nodes use, only if that is asked for."""
+    from gpuhealth.containers.runtime import bases  # slow, and an epilog needs none of it
+
     node = Node(settings)
-    here, at_home = key in node.names(), key in saved.names(home)
+    here, at_home = is_here(node, key), key in saved.names(home)
     if not here and not at_home:
         known = sorted({*node.names(), *saved.names(home)})
         raise Mistake(f"You have no container named {key!r}. Yours are: {', '.join(known) or 'none'}.")
-    unsaved = here and at_home and _may_have_unsaved_changes(Named(node, key))
+    if not here and not with_save:
+        raise Mistake(f"This node has no copy of {key!r}. To remove its save from your home, add --saved.")
     if here:
+        bases.keep(settings, home)
         _remove_here(node, key)
-    if at_home and not unsaved:
+    if at_home and with_save:
         os.unlink(saved.manifest_path(home, key))
         files.remove_tree(saved.directory(home, key))
+        bases.keep(settings, home)
     node.sweep()
 
 

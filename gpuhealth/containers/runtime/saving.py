@@ -1,12 +1,13 @@
 """`gpuhealth container save`: a container's changes, as layers in the user's home."""
 
 import os
+import time
 from contextlib import suppress
 from typing import Any
 
 from gpuhealth.containers import images
-from gpuhealth.containers.lean import Mistake, Obstacle
-from gpuhealth.containers.runtime import files, saved
+from gpuhealth.containers.lean import Mistake, Obstacle, say
+from gpuhealth.containers.runtime import bases, changes, files, saved
 from gpuhealth.containers.runtime.state import COPY_WRITTEN, Named, Node, write_versioned
 from gpuhealth.containers.store import records, warm
 
@@ -22,16 +23,23 @@ def save(settings: dict[str, Any], home: str, key: str, name: str) -> str:
             raise Obstacle(
                 "Without overlayfs the changes cannot be told from the image. Use --container-save."
             )
+        if changes.was_cleaned(named):
+            if name in saved.names(home):
+                raise Obstacle(f"The save '{name}' was not replaced. {changes.advice(key)}")
+            say(changes.advice(key))
         # Taken first, so that a write during the save counts as unsaved.
-        fingerprint, held = named.fingerprint(), warm.kept(settings, key)
+        as_saved = {"saved_at": str(time.time_ns()), "fingerprint": named.fingerprint()}
+        held = warm.kept(settings, key)
         try:
             layers = [*_earlier_layers(held, record), *[named.upper] * named.has_changes()]
-            manifest = {"id": files.token(), "source": record["source"], "digest": record["digest"]}
+            manifest = {"id": files.token()}
+            manifest |= {x: record[x] for x in ("source", "digest", "inventory") if x in record}
             _write(home, name, manifest | {"added": str(len(layers))}, layers)
         finally:
             records.close_all(held["locks"] if held else [])
+        bases.keep(settings, home)
         if name == key and held:
-            named.write(record | {"origin": "saved", "saved": manifest["id"], "fingerprint": fingerprint})
+            named.write(record | {"origin": "saved", "saved": manifest["id"]} | as_saved)
     return saved.directory(home, name)
 
 

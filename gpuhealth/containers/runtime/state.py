@@ -1,6 +1,7 @@
 """A user's containers on this node.
 
 containers/KEY/   a named one: `record`, and its changes in `upper`. The directory's lock guards the name.
+run/.writing/     KEY@TOKEN@BOOT for each writable use of a name, which a power cut leaves behind.
 run/.tmp/JOB/     the /tmp of a job's containers, until its epilog.
 run/KEY@TOKEN/    one use of a container, locked by its holder: `facts`, and any throw-away changes.
 """
@@ -39,7 +40,7 @@ def read_versioned(path: str) -> dict[str, str]:
 
 
 def write_versioned(path: str, records: dict[str, str]) -> None:
-    files.replace(path, encode([("format", FORMAT), *records.items()]))
+    files.replace(path, encode([("format", FORMAT), *records.items()]), durable=True)
 
 
 class Node:
@@ -148,7 +149,8 @@ class Named:
     """A name, locked within `with`.
 
     `record` has `origin` (image, catalogue or saved), the base's `source` and `digest`, and `added`, the
-    number of saved layers above it. After a save it has that save's `saved` id and the upper's `fingerprint`.
+    number of saved layers above it. After a save it has that save's `saved` id, and the upper's `fingerprint`
+    as of `saved_at`. `watched` says that it was given a canary, and `inventory` what a squashfs base held.
     """
 
     def __init__(self, node: Node, key: str) -> None:
@@ -159,10 +161,11 @@ class Named:
 
     def __enter__(self) -> Named:
         self._lock = files.lock_directory(self.path)
+        self._was_empty = not self.has_changes()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not os.path.exists(f"{self.path}/record") and not self._removed():
+        if self._was_empty and not os.path.exists(f"{self.path}/record") and not self._removed():
             files.remove_tree(self.node.discard(self.path))
         os.close(self._lock)
 
@@ -176,6 +179,8 @@ class Named:
     def write(self, record: dict[str, str]) -> None:
         if record != self.record:
             write_versioned(f"{self.path}/record", record)
+            # systemd-tmpfiles spares a sticky file, so what it takes of the rest is at least reported.
+            os.chmod(f"{self.path}/record", 0o1600)
             self.record = record
 
     def has_changes(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from gpuhealth.containers.store import records
+from gpuhealth.containers.store import records, users
 from gpuhealth.containers.store.disk import remove_tree
 from gpuhealth.containers.store.merged import status
 from gpuhealth.containers.store.records import Record
@@ -96,6 +96,7 @@ class Area:
             self.evict(aside)
 
     def write(self, folder: str, key: str, record: Record) -> None:
+        os.makedirs(f"{self.path}/{folder}", 0o700, exist_ok=True)
         with self.scratch() as aside:
             with open(aside, "wb") as file:
                 file.write(records.encode(record | {"key": [key]}))
@@ -123,6 +124,9 @@ class Area:
         prefix = self.label("")
         return [x.removeprefix(prefix) for x in record.get("layer", []) if x.startswith(prefix)]
 
+    def has_layers_of(self, record: Record) -> bool:
+        return all(os.path.isdir(self.layer(key)) for key in self.keys_of(record))
+
     def stored(self, key: str) -> StoredLayer:
         """A damaged layer counts as the oldest."""
         # `lock` is left unread, since its access time tells when others last used a shared layer.
@@ -137,12 +141,16 @@ class Area:
         """In the order of eviction. Layers that were used together go from the top down."""
         return sorted(map(self.stored, self._list("layers")), key=lambda x: (x.used // 1, -x.depth))
 
-    def _is_kept(self, key: str) -> bool:
-        return any(key in self.keys_of(record) for record in self.read_all("kept"))
+    def kept(self) -> set[str]:
+        """The layers that a named container or a save needs. In the shared area, any user's."""
+        found = self.read_all("kept")
+        for _, directory in users.directories(self.path.rsplit("/", 2)[0]) if self.shared else ():
+            found += users.kept_records(directory)
+        return {key for record in found for key in self.keys_of(record)}
 
     def evict(self, key: str) -> bool:
-        """False if it is in use, or kept for a named container."""
-        if self._is_kept(key) or (claim := self.claim(key)) is None:
+        """False if it is in use, or kept."""
+        if (claim := self.claim(key)) is None:
             return False
         descriptors = []
         try:
@@ -150,7 +158,7 @@ class Area:
                 descriptors.append(os.open(f"{self.layer(key)}/lock", os.O_WRONLY))
             if not all(records.lock(x, fcntl.F_WRLCK) for x in descriptors):
                 return False
-            if self._is_kept(key):  # by a holder that has only just let go
+            if key in self.kept():  # Read under the lock, since a holder may have only just let go.
                 return False
             os.rename(self.layer(key), claim.directory)
         except FileNotFoundError:
@@ -171,7 +179,6 @@ class Area:
         return freed
 
     def forget_incomplete(self) -> None:
-        present = set(self._list("layers"))
         for record in self.read_all("names"):
-            if not all(key in present or os.path.isdir(self.layer(key)) for key in self.keys_of(record)):
+            if not self.has_layers_of(record):
                 self.forget("names", record["key"][0])

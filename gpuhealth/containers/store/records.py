@@ -23,8 +23,15 @@ def read(path: str) -> Record | None:
     """None if it is missing or cut short."""
     try:
         with open(path, "rb") as file:
-            text = file.read().decode("utf-8", "surrogatepass")
+            return decode(file.read())
     except (OSError, ValueError):
+        return None
+
+
+def decode(raw: bytes) -> Record | None:
+    try:
+        text = raw.decode("utf-8", "surrogatepass")
+    except ValueError:
         return None
     if not text.endswith("\0" + _END):
         return None
@@ -79,6 +86,17 @@ def _mark_used(descriptor: int) -> None:
         os.utime(descriptor)
     except OSError:
         os.read(descriptor, 1)  # On root's layers a user can move only the access time.
+
+
+def keep_cleaners_out(directory: str) -> list[int]:
+    """systemd-tmpfiles passes over a directory that is locked. Empty if it is in there now."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        return []
+    return [descriptor]
 
 
 def close_all(descriptors: list[int]) -> None:

@@ -35,13 +35,9 @@ def keep(settings: Settings, name: str, image: Image) -> None:
         "Volumes": dict.fromkeys(image["volumes"]),
     }
     process |= {"Entrypoint": image["entrypoint"], "Labels": image["labels"]}
-    layers = [
-        f"{'own' if layer.startswith(area.path + '/') else 'shared'}:{layer.split('/')[-2]}"
-        for layer in image["layers"]
-    ]
     details = details_of(image["reference"], image["digest"], image["kind"], process)
     with explained(area.path):
-        area.write("kept", name, details | {"layer": layers})
+        area.write("kept", name, details | {"layer": warm.keys_of(settings, image)})
 
 
 def release(settings: Settings, name: str) -> None:
@@ -90,7 +86,6 @@ def _referenced(area: Area) -> set[str]:
 
 
 def remove(settings: Settings, source: str) -> int:
-    """Forgets the image and evicts the layers that nothing else needs. Returns the bytes freed."""
     freed, found = 0, False
     for area in _changeable_areas(settings):
         with explained(area.path):
@@ -113,15 +108,18 @@ def _is_current(record: Record, tags: dict[str, list[str]]) -> bool:
 
 
 def prune(settings: Settings, everything: bool = False) -> int:
-    """Evicts what no current tag or file needs, or `everything` that is not in use. Returns bytes freed."""
     freed = 0
     for area in _changeable_areas(settings):
         with explained(area.path):
             area.sweep()
-            named = area.read_all("names")
+            named, kept = area.read_all("names"), area.kept()
             tags = {x["key"][0]: x["digest"] for x in named if "resolved" in x}
             for record in named:
-                if "layer" in record and not _is_current(record, tags):
+                if (
+                    "layer" in record
+                    and not _is_current(record, tags)
+                    and not kept >= {*area.keys_of(record)}
+                ):
                     area.forget("names", record["key"][0])
             unneeded = {layer.key for layer in area.layers()} - (set() if everything else _referenced(area))
             freed += _evict_all(area, unneeded)

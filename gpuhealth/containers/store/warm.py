@@ -96,6 +96,8 @@ def open_image(settings: Settings, record: records.Record) -> Image | None:
     if not checks.are_whole([os.path.dirname(layer) for layer in layers], own):
         records.close_all(locks)
         return None
+    for area in {own, layers[0].rsplit("/", 3)[0]}:
+        locks += records.keep_cleaners_out(os.path.dirname(area))
     return {name: record[name][0] for name in ("reference", "digest", "workdir", "kind")} | {
         "layers": layers,
         "env": record.get("env", []),
@@ -142,6 +144,26 @@ def kept(settings: Settings, name: str) -> Image | None:
     """The image that `images.keep` pinned under this name."""
     record = records.find(f"{own_area(settings)}/kept", name)
     return open_image(settings, record) if record else None
+
+
+def is_kept_as(settings: Settings, name: str, image: Image | None) -> bool:
+    """Whether just this image, or none, is pinned under the name. The layers are not looked at."""
+    record = records.find(f"{own_area(settings)}/kept", name)
+    if not record or not image:
+        return not record and not image
+    return (record["digest"], record["layer"]) == ([image["digest"]], keys_of(settings, image))
+
+
+def keys_of(settings: Settings, image: Image) -> list[str]:
+    """How a record names its layers."""
+    own = own_area(settings) + "/"
+    return [f"{'own' if x.startswith(own) else 'shared'}:{x.split('/')[-2]}" for x in image["layers"]]
+
+
+def inventory_of(image: Image) -> str:
+    """A digest of the names and sizes in its lowest layer. Empty if that is not known."""
+    facts = records.read(f"{os.path.dirname(image['layers'][0])}/facts") or {}
+    return facts.get("inventory", [""])[0]
 
 
 def added_key(image: Image, path: str) -> str:

@@ -144,7 +144,7 @@ def test_a_save_reaches_other_nodes_and_a_newer_one_wins(site):
     assert (row["name"], row["changed"], row["saved"], 0 < row["saved_size"] < 2000) == ("mine", *[True] * 3)
     assert site.call("remove", "mine", config=here["config"]).status == 0
     assert site.once("cat /added", **here) == "a\nb"
-    assert site.call("remove", "mine", config=here["config"]).status == 0
+    assert site.call("remove", "mine", True, config=here["config"]).status == 0
     assert site.call("containers", config=here["config"]).json == []
     assert site.call("save", "mine", config=here["config"]).err.startswith("UsageError")
 
@@ -157,7 +157,7 @@ def test_a_save_is_fetched_again_once_its_image_has_left_the_store(site):
     shutil.rmtree(layers)
     assert site.once("cat /added; touch /unsaved", **lost, writable=1) == "a"
     shutil.rmtree(layers)
-    assert "gone from the store" in site.refusal(**lost)
+    assert site.once("cat /added /unsaved", **lost) == "a"
 
 
 def test_format_1_of_a_save_and_a_record_is_still_read(site):
