@@ -118,3 +118,17 @@ def test_other_commands_do_not_need_the_libraries_that_open_archives(tmp_path):
     env = {"PYTHONPATH": str(tmp_path), "GPUHEALTH_ROOT": str(tmp_path)}
     assert run("--help", env=env).status == 0
     assert run("diag", "--json", env=env).json["schema"] == 1
+
+
+def test_one_hosts_reset_excuses_no_other_where_only_some_lines_name_their_host():
+    """As `pssh -P` prints them."""
+    amdgpu = "amdgpu 0000:3b:00.0:"
+    lines = [
+        "gpu1: [  100.000000] usb 1-1: new device",
+        f"[  500.000000] {amdgpu} 1 new uncorrectable hardware errors detected in umc block",
+        "gpu2: [  600.000000] usb 1-1: new device",
+        f"[  900.000000] {amdgpu} amdgpu: GPU reset begin!",
+        f"[  905.000000] {amdgpu} amdgpu: GPU reset(1) succeeded!",
+    ]
+    assert run("logs", "-", input="\n".join(lines)).status == 2
+    assert run("logs", "-", input="\n".join(lines[:2] + lines[3:])).status == 0

@@ -139,14 +139,16 @@ class Reader(Generic[T]):
         stamped = not kinds.isdisjoint(STAMPED)
         wanted: list[tuple[int, bool | None]] = list(self._needles.among(block, lines))
         gaps, samples = [], set()
+        # Where only some lines name their host, as with `pssh -P`, the others may be anyone's.
+        labelled = {bool(origin.label) for origin in tally if origin.kind != "blank"}
         if stamped:
             samples = self._samples(lines, len(origins), "bare" in kinds)
             wanted = sorted((dict.fromkeys(samples) | dict(wanted)).items())
-            if "bare" in kinds:
+            if "bare" in kinds or len(labelled) > 1:
                 gaps = [
                     at
                     for at, each in enumerate(origins)
-                    if each.kind == "bare" and not _BOOT_MARKER.match(lines[at])
+                    if each.label or (each.kind == "bare" and not _BOOT_MARKER.match(lines[at]))
                 ]
         usual_head, latest = head_pattern(self._census.form).match, self._latest
         looked_at = 0 if stamped or "blank" in kinds else len(origins)  # else there is nothing above to find
@@ -180,6 +182,7 @@ class Reader(Generic[T]):
         self._last = origins[-1]
         self._lines_before += len(origins) * counted
         self._gaps += len(gaps) if stamped else "bare" in kinds and not _BOOT_MARKER.match(block)
+        self._gaps += True in labelled
 
     def _restored(self, block: bytes, lines: list[bytes], origins: list[Origin], kinds: set[str]) -> bool:
         """Lines with no stamp may have been quoted or wrapped. A long log of such lines is not searched."""
