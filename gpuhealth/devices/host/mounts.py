@@ -1,5 +1,6 @@
 """The host's mount table, and which of its mounts are safe and worth asking."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -93,14 +94,29 @@ def choose(mounts: Sequence[Mount], required: Collection[str], ignored: Collecti
     return Mounts(tuple(watched), tuple(missing))
 
 
-def read_mounts(required: Collection[str], ignored: Collection[str]) -> Reading[Mounts]:
+def _read_table() -> list[Mount] | None:
     """Init's table where we may see it, since a service's sandbox makes some of ours read-only."""
     for process in ("1", "self"):
-        try:
+        with contextlib.suppress(FileNotFoundError, PermissionError):
             table = files.content(f"{files.root()}/proc/{process}/mountinfo", _TABLE_BYTES)
-        except (FileNotFoundError, PermissionError):
-            continue
-        if not (mounts := parse_mountinfo(os.fsdecode(table))):
-            raise ValueError("the mount table is empty")
-        return choose(mounts, required, ignored)
-    return unsupported("there is no mount table")
+            return parse_mountinfo(os.fsdecode(table))
+    return None
+
+
+def read_mounts(required: Collection[str], ignored: Collection[str]) -> Reading[Mounts]:
+    if (mounts := _read_table()) is None:
+        return unsupported("there is no mount table")
+    if not mounts:
+        raise ValueError("the mount table is empty")
+    return choose(mounts, required, ignored)
+
+
+def is_a_pods_volume(block_device: str) -> bool:
+    """Whether it is mounted, and only for pods. One that was detached has left /sys, but keeps its mount."""
+    number = files.text(f"{files.root()}/sys/class/block/{block_device}/dev")
+    try:
+        mounts = _read_table() or []
+    except OSError:
+        return False
+    points = [x.point for x in mounts if x.device == number or x.source == f"/dev/{block_device}"]
+    return bool(points) and all(map(_POD_VOLUME.search, points))

@@ -10,6 +10,7 @@ from gpuhealth.core.findings import Finding
 from gpuhealth.core.paths import boot_id, host_path
 from gpuhealth.core.readings import Absent, denied, failed, unsupported
 from gpuhealth.devices.host.kmsg import Kmsg, Record
+from gpuhealth.devices.host.mounts import is_a_pods_volume
 from gpuhealth.validators.kernel_log.judge import worst_first
 from gpuhealth.validators.kernel_log.memory import recall, remember
 from gpuhealth.validators.kernel_log.rule import Rule
@@ -153,6 +154,8 @@ class Live:
         first, last = tally.first.seconds or 0.0, tally.last.seconds or 0.0
         if not tally.over and "reset" in tally.rule.clears and now - last > DAY_SECONDS:
             tally.over = "age"
+        if tally.rule.id == "filesystem.stopped" and is_a_pods_volume(tally.device):
+            tally = replace(tally, rule=self._rules.rule("filesystem.error") or tally.rule)
         finding = tally.finding()
         evidence = {key: value for key, value in finding.evidence.items() if not key.endswith("_line")}
         return replace(

@@ -281,3 +281,28 @@ def test_a_trace_may_span_polls(node, rules):
     assert node.news() == [("kernel.oops", "warn", 1)]
     node.log(frame)
     assert node.news(1) == [("driver.oops", "fail", 1)]
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [
+        ("dm-3", ("filesystem.error", "warn")),
+        ("nvme9n1", ("filesystem.error", "warn")),  # detached, so it has left /sys
+        ("md0", ("filesystem.stopped", "fail")),  # the node's, which a pod also uses
+        ("nvme1n1", ("filesystem.stopped", "fail")),
+    ],
+)
+def test_a_pods_own_volume_does_not_fail_the_node(node, tmp_path, device, expected):
+    pods = "/var/lib/kubelet/pods/1/volumes/kubernetes.io~csi"
+    mounts = [
+        ("253:3", "/var/lib/kubelet/plugins/kubernetes.io/csi/a/globalmount", "/dev/mapper/a"),
+        ("253:3", f"{pods}/a/mount", "/dev/mapper/a"),
+        ("259:9", f"{pods}/b/mount", "/dev/nvme9n1"),
+        ("9:0", "/raid", "/dev/md0"),
+        ("9:0", f"{pods}/c/mount", "/dev/md0"),
+    ]
+    table = "".join(f"1 2 {number} / {point} rw - xfs {source} rw\n" for number, point, source in mounts)
+    tree.write(tmp_path / "proc/1/mountinfo", table)
+    tree.write(tmp_path / "sys/class/block/dm-3/dev", "253:3\n")
+    node.log(f"EXT4-fs ({device}): Remounting filesystem read-only")
+    assert node.news() == [(*expected, 1)]
