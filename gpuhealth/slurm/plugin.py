@@ -101,7 +101,10 @@ def compile_against(headers: Path, flags: Sequence[str] = ()) -> bytes:
             f"-DSOURCE=x{source_digest()}",
         ]
         done = subprocess.run(
-            [*command, "-o", LIBRARY, "-x", "c", "-"], input=unit.encode(), capture_output=True, cwd=scratch
+            [*command, "-o", LIBRARY, "-x", "c", "-", "-ldl"],
+            input=unit.encode(),
+            capture_output=True,
+            cwd=scratch,
         )
         if done.returncode or not output.exists():
             said = os.fsdecode(done.stderr).strip().split("\n")

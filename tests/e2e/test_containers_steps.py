@@ -2,10 +2,12 @@
 
 import contextlib
 import struct
+import subprocess
 
 import pytest
 
 from gpuhealth.slurm import plugin
+from tests.support.command import wait_for
 from tests.support.container_cluster import ContainerCluster
 from tests.support.images import Image, base_layer, layer
 
@@ -97,3 +99,123 @@ def test_a_container_has_the_limits_and_variables_of_a_plain_step(cluster):
     assert (inside.out, inside.err.count("RLIMIT"), plain.out.split()[0]) == (plain.out, 0, str(2**23))
     _, output = cluster.sbatch(cluster.v1, script=f"cat /version; {script}")
     assert output.split()[-4:] == ["v1", *cluster.sbatch(script=script)[1].split()[-3:]]
+
+
+def saved_text(path, name="work"):
+    return subprocess.run(["unsquashfs", "-cat", path, name], capture_output=True, text=True).stdout
+
+
+def containers_left(cluster):
+    return [x.name for x in cluster.simulated[0].home.glob("store/*/containers/unsaved-*")]
+
+
+# What the task does about SIGTERM, and the work that must then be in the save.
+ENDINGS = {
+    "dies": ("", "begun\n"),
+    "checkpoints": (
+        "trap 'trap \"\" TERM; kill 0; sleep 0.3; echo more >> /work; exit' TERM;",
+        "begun\nmore\n",
+    ),
+    "is-killed": ("trap '' TERM;", "begun\n"),
+}
+
+
+def cancel_a_step_that_saves(cluster, ending):
+    trap, expected = ENDINGS[ending]
+    script = f"{trap} echo begun > /work; echo up; while :; do sleep 0.05; done"
+    flags = "--container-writable", f"--container-save={ending}.sqsh"
+    step = cluster.in_background(
+        "srun", "-wnode1", "--job-name=saving", cluster.v1, *flags, "sh", "-c", script
+    )
+    assert "up\n" in step.stdout
+    cluster.slurm("scancel", "--name=saving")
+    said = step.communicate()[0]
+    wait_for(lambda: not cluster.slurm("squeue", "--noheader"), 120)
+    assert saved_text(cluster.work / f"{ending}.sqsh") == expected, said
+    assert (containers_left(cluster), list(cluster.work.glob("*.partial"))) == ([], [])
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_cancelled_step_is_saved(cluster, ending):
+    cancel_a_step_that_saves(cluster, ending)
+
+
+def test_a_failed_save_fails_the_step_and_loses_neither_the_changes_nor_the_earlier_save(cluster):
+    place = cluster.own(cluster.work / "small")
+
+    def mount(options):
+        for slurmd in cluster.processes("slurmd"):
+            command = "mount", "-t", "tmpfs", "-o", options, "tmpfs", place
+            subprocess.run(["nsenter", f"--target={slurmd}", "--mount", "--pid", *command], check=True)
+
+    def saved():
+        return cluster.lines(script=f"ls {place}; unsquashfs -cat {place}/app.sqsh work")
+
+    mount("size=8m")
+    flags = cluster.v1, "--container-writable", f"--container-save={place}/app.sqsh"
+    assert cluster.srun(*flags, script="echo first > /work; exit 7").status == 7
+    too_much = "echo second > /work; head -c 9000000 /dev/urandom > /big"
+    done = cluster.srun("-n2", *flags, script=too_much)
+    assert (done.status, saved()) == (1, ["app.sqsh", "first"]), done.err
+    status, output = cluster.sbatch("-wnode2", *flags, script=too_much)
+    assert (status, "was not saved" in output) == (1, True), output
+
+    mount("remount,size=32m")
+    [name] = containers_left(cluster)
+    remedy = next(line for line in done.err.splitlines() if name in line).partition("To save it: ")[2]
+    assert cluster.as_user("sh", "-c", remedy).status == 0
+    assert (saved(), containers_left(cluster)) == (["app.sqsh", "second"], [])
+
+
+def test_a_step_that_saves_gets_its_signals_once_and_reports_its_own_end(cluster):
+    script = "trap 'echo got; done=1' USR1; echo up; until [ $done ]; do sleep 0.02; done"
+    script += "; sleep 0.2; kill -9 $$"
+    flags = "--job-name=signalled", "--container-save=signalled.sqsh"
+    step = cluster.in_background("srun", "-wnode1", cluster.v1, *flags, "sh", "-c", script)
+    assert "up\n" in step.stdout
+    cluster.slurm("scancel", "--name=signalled", "--signal=USR1")
+    assert (step.stdout.read().count("got\n"), step.wait()) == (1, 128 + 9)
+    assert saved_text(cluster.work / "signalled.sqsh", "version") == "v1\n"
+
+
+def assert_never_mixed(cluster, *options, saying):
+    """The rank that may start would wait for the other for good."""
+    done = cluster.srun("-N2", *options, script="cat /version; sleep 20; echo outlasted")
+    assert (done.status in (0, 124), "outlasted" in done.out) == (False, False), done
+    assert len(set(done.out.split())) < 2
+    assert [word for word in ("different images", "node1", "node2", *saying) if word not in done.err] == []
+
+
+def test_a_name_that_means_another_image_on_one_node_stops_the_step(cluster):
+    named = "--container-name=exp"
+    cluster.lines(named, cluster.v1, script="true")
+    assert_never_mixed(cluster, named, cluster.v2, saying=["app:v1", "app:v2", "container remove exp"])
+    assert_never_mixed(cluster, named, saying=["app:v1", "app:v2"])
+    # As in Pyxis, an existing name wins over the image. That is said.
+    alone = cluster.srun(named, cluster.v2, script="cat /version")
+    assert (alone.out, "--container-image is ignored" in alone.err) == ("v1\n", True)
+    assert cluster.srun(named, cluster.v1, script="true").err == ""
+
+
+def test_a_name_whose_tag_has_moved_stops_the_step_only_where_the_nodes_differ(cluster):
+    image = f"--container-image={cluster.registry.push(version('old'), 'moving')}"
+    cluster.lines("-N2", "--container-name=both", image, script="true")
+    cluster.lines("--container-name=one", image, script="true")
+    cluster.registry.push(version("new"), "moving")
+    assert cluster.lines("-N2", "--container-name=both", image, script="cat /version") == ["old"] * 2
+    assert_never_mixed(cluster, "--container-name=one", image, saying=["moving"])
+
+    cluster.lines("--container-name=both", "--container-writable", script="touch /patch")
+    uneven = cluster.srun("-N2", "--container-name=both", script="true")
+    assert (uneven.status, "has changes on node1 and none on node2" in uneven.err) == (0, True), uneven.err
+
+
+def test_a_file_on_each_nodes_own_disk_must_have_the_same_content(cluster):
+    for name in ("v1", "v2"):
+        cluster.lines(getattr(cluster, name), f"--container-save={name}.sqsh", script="true")
+    image = f"--container-image={cluster.local}/app.sqsh"
+    for node in cluster.simulated:
+        (node.home / "app.sqsh").write_bytes((cluster.work / "v1.sqsh").read_bytes())
+    assert cluster.lines("-N2", image, script="cat /version") == ["v1"] * 2
+    (cluster.simulated[1].home / "app.sqsh").write_bytes((cluster.work / "v2.sqsh").read_bytes())
+    assert_never_mixed(cluster, image, saying=["app.sqsh"])

@@ -8,6 +8,7 @@ import select
 
 from gpuhealth.containers.lean import Mistake, explain, say, variables
 from gpuhealth.containers.runtime import files, kernel
+from gpuhealth.containers.runtime.kernel import END
 from gpuhealth.core import syscalls
 
 TYPE_CHECKING = False
@@ -77,7 +78,7 @@ def run(
 
 def _await_placeholder(pid: int, report: int) -> tuple[int, int]:
     while not select.select([report], [], [], 0.01)[0]:
-        if signal.SIGTERM in signal.sigpending():
+        if {signal.SIGTERM, END} & signal.sigpending():
             end(pid)
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:

@@ -5,7 +5,7 @@ import signal
 from typing import TYPE_CHECKING, Any
 
 from gpuhealth.containers.lean import Obstacle, explain, say
-from gpuhealth.containers.runtime import entrypoint, holder, kernel, squash
+from gpuhealth.containers.runtime import entrypoint, holder, kernel, squash, unsaved
 from gpuhealth.containers.runtime.request import Request
 from gpuhealth.containers.runtime.start import start
 from gpuhealth.containers.runtime.state import Node, open_namespaces
@@ -23,12 +23,15 @@ def run(settings: dict[str, Any], request: Request, command: list[str]) -> int:
     facts = start(settings, request, tied=True)
     try:
         status = _attend(facts, command)
-        if request.save:
-            squash.write(Node(settings), facts, request.save)
-        return status
     finally:
         holder.end(facts["pid"])
         Node(settings).sweep()
+    if request.save:
+        try:
+            squash.write(Node(settings), unsaved.to_save(request, facts), request.save)
+        except (Obstacle, OSError) as error:
+            raise Obstacle(f"{explain(error)}\n{unsaved.advice(request)}") from None
+    return status
 
 
 def _attend(facts: "Facts", command: list[str]) -> int:

@@ -1,4 +1,4 @@
-"""The process that keeps a container's namespaces and locks, until SIGTERM."""
+"""The process that keeps a container's namespaces and locks, until it gets the signal END."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import time
 
 from gpuhealth.containers.lean import Mistake, Obstacle, explain
 from gpuhealth.containers.runtime import entrypoint, files, kernel, state
+from gpuhealth.containers.runtime.kernel import END
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def _receive(reader: int) -> Facts:
 
 def end(pid: int) -> None:
     """For the holder's parent."""
-    os.kill(pid, signal.SIGTERM)
+    os.kill(pid, END)
     os.waitpid(pid, 0)
 
 
@@ -85,7 +86,7 @@ def _live(prepare: Callable[[], Facts], use: str, keep: list[int], tied: bool, r
     # Signals meant for the job's tasks reach us too.
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if tied:
-        kernel.signal_at_parent_death(signal.SIGTERM)
+        kernel.signal_at_parent_death(END)
     _close_all_but([*keep, report])
     os.umask(0o022)
     null, run = os.open(os.devnull, os.O_RDWR), os.open(os.path.dirname(use), files.DIRECTORY)
@@ -95,8 +96,8 @@ def _live(prepare: Callable[[], Facts], use: str, keep: list[int], tied: bool, r
     try:
         _send(report, facts)
         if "error" not in facts:
-            state.sweep(run, lambda: signal.SIGTERM not in signal.sigpending())
-            signal.sigwait([signal.SIGTERM])
+            state.sweep(run, lambda: END not in signal.sigpending())
+            signal.sigwait([END])
     finally:
         if facts.get("group"):
             entrypoint.end(facts["group"])

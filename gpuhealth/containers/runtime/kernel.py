@@ -18,6 +18,8 @@ _HERE, _AT_RECURSIVE = -100, 0x8000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
 _libc = ctypes.CDLL(None, use_errno=True)
+# The real-time signal that ends a holder. SIGTERM can reach a whole step, whose tasks may go on.
+END = 62
 
 
 def _call(what: str, function: str, *arguments: str | bytes | int | None) -> int:

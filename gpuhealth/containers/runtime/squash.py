@@ -1,44 +1,37 @@
 """--container-save: the merged tree as one squashfs file, which enroot can use too."""
 
 import os
-import signal
 import subprocess
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from gpuhealth.containers.lean import Obstacle, find_program, variables
-from gpuhealth.containers.runtime import files, fstab, holder, kernel, overlay, rc
-from gpuhealth.containers.runtime.request import Request
+from gpuhealth.containers.runtime import files, fstab, holder, kernel, overlay, rc, unsaved
 from gpuhealth.containers.runtime.state import Node
 from gpuhealth.containers.runtime.tree import Tree
+from gpuhealth.containers.store import records
 
 if TYPE_CHECKING:
     from gpuhealth.containers.runtime.state import Facts
 
 
-def stop(settings: dict[str, Any], request: Request) -> None:
-    node = Node(settings)
-    use = next((each for each in node.uses(request.key) if str(each["pid"]) == request.text("pid")), None)
-    if use is None:
-        raise Obstacle("The container had already ended" + ", so it was not saved" * bool(request.save) + ".")
-    try:
-        if request.save:
-            write(node, use, request.save)
-    finally:
-        with suppress(ProcessLookupError):
-            os.kill(use["pid"], signal.SIGTERM)
-
-
-def write(node: Node, use: "Facts", path: str) -> None:
-    """Replaces `path` whole or not at all."""
+def write(node: Node, saving: "Facts", path: str) -> None:
+    """Replaces `path` whole or not at all. The holder has ended. `saving` is from `unsaved.to_save`."""
     if not (program := find_program("mksquashfs")):
         raise Obstacle("--container-save needs mksquashfs: install squashfs-tools on this node.")
-    aside = f"{path}.{files.token()}.partial"
+    locks = [records.hold(os.path.dirname(layer)) for layer in saving["image"]["layers"]]
     try:
-        holder.call(lambda: _pack(program, _merged(node, use), aside))
-        os.replace(aside, path)
+        if None in locks:
+            raise Obstacle("The container's image is gone from the store.")
+        files.remove_tree(saving["partial"])  # of an attempt that was killed
+        os.close(os.open(saving["partial"], os.O_CREAT | os.O_EXCL, 0o600))  # it may hold secrets
+        holder.call(lambda: _pack(program, _merged(node, saving), saving["partial"]))
+        with open(saving["partial"], "rb") as written:
+            os.fsync(written.fileno())
+        os.replace(saving["partial"], path)
     finally:
-        files.remove_tree(aside)
+        files.remove_tree(saving["partial"])
+        records.close_all([lock for lock in locks if lock is not None])
+    unsaved.release(node, saving["key"])
 
 
 def _merged(node: Node, use: "Facts") -> str:
@@ -76,8 +69,6 @@ def _describe(tree: Tree, image: dict[str, Any]) -> None:
 def _pack(program: str, tree: str, path: str) -> None:
     command = [program, tree, path, "-noappend", "-all-root", "-no-progress", "-no-xattrs", "-exit-on-error"]
     command += ["-processors", str(len(os.sched_getaffinity(0))), "-mem", "256M"]
-    # It may hold secrets.
-    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     # zstd is several times faster than the default, but not every build has it.
     for compression in (["-comp", "zstd", "-Xcompression-level", "1"], []):
         done = subprocess.run(command + compression, stdin=subprocess.DEVNULL, capture_output=True)

@@ -19,6 +19,7 @@ from gpuhealth.containers.runtime import (
     rootfs,
     seccomp,
     sharing,
+    unsaved,
 )
 from gpuhealth.containers.runtime.fstab import parse_volumes
 from gpuhealth.containers.runtime.state import Named, Node, is_visible, open_namespaces, pid_namespace
@@ -44,6 +45,7 @@ def start(settings: dict[str, Any], request: Request, tied: bool = False) -> Fac
     ):
         raise Mistake(f"--container-save cannot write a file at {request.save}.")
     request.take_defaults(settings)
+    unsaved.give_name(request)
     launch = Launch(Node(settings), request, tied)
     if not request.name:
         return launch.create(names.choose_unnamed(settings, request))
@@ -66,6 +68,8 @@ class Launch:
             where = " in this job" if uses else ""
             raise Mistake(f"The container '{request.name}' is not running{where}, so `exec` cannot join it.")
         image, record = names.choose(named, request, uses)
+        if request.image and request.image != record["source"]:
+            say(f"'{request.name}' was made from {record['source']}, so --container-image is ignored.")
         self.furnished = record["origin"] != "image"
         facts = self.create(image, named, uses)
         try:

@@ -2,21 +2,39 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import sys
 
-from gpuhealth.containers.lean import allow_slow_imports, decode, encode, explain, say
-from gpuhealth.containers.runtime import cached_settings, holder, names
+from gpuhealth.containers.lean import Obstacle, allow_slow_imports, decode, encode, explain, say
+from gpuhealth.containers.runtime import cached_settings, files, holder, names, unsaved
 from gpuhealth.containers.runtime.request import Request
 from gpuhealth.containers.runtime.start import start
+from gpuhealth.containers.runtime.state import Node
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuhealth.containers.runtime.state import Facts
+
 
 def _start(settings: dict[str, Any], request: Request) -> None:
     facts = start(settings, request)
+    try:
+        if request.text("agreement"):
+            from gpuhealth.containers.runtime import agreement
+
+            agreement.check(Node(settings), request, facts["image"])
+        sys.stdout.buffer.write(encode(_answer(request, facts)))
+        sys.stdout.flush()
+    except BaseException:
+        holder.end(facts["pid"])
+        unsaved.release(Node(settings), request.key, only_unchanged=True)
+        raise
+
+
+def _answer(request: Request, facts: Facts) -> list[tuple[str, str]]:
     answer = [
         ("pid", str(facts["pid"])),
         ("namespaces", ",".join(facts["namespaces"])),
@@ -24,19 +42,39 @@ def _start(settings: dict[str, Any], request: Request) -> None:
         ("seccomp", facts["seccomp"].hex()),
         *(("environment", f"{name}={value}") for name, value in facts["environment"].items()),
     ]
-    try:
-        sys.stdout.buffer.write(encode(answer))
-        sys.stdout.flush()
-    except OSError:
-        holder.end(facts["pid"])
-        raise
+    if request.save:
+        answer.append(("to-save", marshal.dumps(unsaved.to_save(request, facts)).hex()))
+        answer.append(("unsaved", unsaved.advice(request)))
+    return answer
 
 
-def _stop(settings: dict[str, Any], request: Request) -> None:
+def _to_save(request: Request) -> Facts:
+    return dict(marshal.loads(bytes.fromhex(request.text("to-save"))))
+
+
+def _save(settings: dict[str, Any], request: Request) -> None:
     allow_slow_imports()
     from gpuhealth.containers.runtime import squash
 
-    squash.stop(settings, request)
+    squash.write(Node(settings), _to_save(request), request.save)
+
+
+def _drop_save(settings: dict[str, Any], request: Request) -> None:
+    """After a save that failed, was killed or never began."""
+    files.remove_tree(_to_save(request)["partial"])
+    unsaved.release(Node(settings), _to_save(request)["key"], only_unchanged=True)
+
+
+def _listen(records: dict[str, list[str]]) -> None:
+    """Before anything that may fail or hang, such as a flag, the configuration or a registry."""
+    from gpuhealth.containers.runtime import agreement
+
+    nodes, ports = int(records["nodes"][0]), records.get("ports", ["0-0"])[0]
+    try:
+        os.write(1, f"{agreement.listen(nodes, ports)}\n".encode())
+    except (Obstacle, OSError) as error:
+        say(explain(error))
+        raise
 
 
 def _pin(settings: dict[str, Any], request: Request) -> None:
@@ -49,7 +87,7 @@ def _remove_job(settings: dict[str, Any], request: Request) -> None:
     removal.remove_job(settings, request.job)
 
 
-_VERBS = {"start": _start, "stop": _stop, "pin": _pin, "remove-job": _remove_job}
+_VERBS = {"start": _start, "save": _save, "drop-save": _drop_save, "pin": _pin, "remove-job": _remove_job}
 
 
 def main(arguments: list[str]) -> int:
@@ -57,7 +95,10 @@ def main(arguments: list[str]) -> int:
         say(f"entry.py takes one of: {', '.join(_VERBS)}.")
         return 64
     try:
-        request = Request(decode(sys.stdin.buffer.read()))
+        records = decode(sys.stdin.buffer.read())
+        if "nodes" in records:
+            _listen(records)
+        request = Request(records)
         _VERBS[arguments[0]](cached_settings.load(request.text("config")), request)
     except KeyboardInterrupt:
         return 130

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-enum { CANNOT_RUN = 127, HOLDER_SECONDS = 5 };
+enum { CANNOT_RUN = 127, HOLDER_SECONDS = 5, END_HOLDER = 62 /* as in runtime/kernel.py */ };
 
 static bool become(const struct user *user)
 {
@@ -39,12 +39,17 @@ static _Noreturn void execute(const struct child *child, char **variables)
         if (dup2(streams[at], at) < 0)
             _exit(CANNOT_RUN);
     close_other_files();
-    sigset_t none;
-    sigemptyset(&none);
+    sigset_t blocked;
+    child->blocks_signals ? sigfillset(&blocked) : sigemptyset(&blocked);
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    if (become(child->user) && !chdir("/") && !prctl(PR_SET_PDEATHSIG, SIGTERM))
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    if (child->blocks_signals && child->seconds)
+        setpgid(0, 0); /* for the deadline to end its children too */
+    if (child->cgroup)
+        enter_cgroup(child->cgroup, getpid());
+    int at_our_end = child->blocks_signals ? SIGKILL : SIGTERM;
+    if (become(child->user) && !chdir("/") && !prctl(PR_SET_PDEATHSIG, at_our_end))
         execve(child->arguments[0], child->arguments, variables);
     tell("%s cannot be run: %s. See `gpuhealth slurm doctor`.", child->arguments[0], strerror(errno));
     _exit(CANNOT_RUN);
@@ -85,7 +90,10 @@ int run(const struct child *child)
     pid_t pid = fork();
     if (!pid)
         execute(child, variables);
-    return wait_for(pid, child->seconds);
+    int status = wait_for(pid, child->seconds);
+    if (pid > 0 && status < 0 && child->blocks_signals)
+        killpg(pid, SIGKILL);
+    return status;
 }
 
 int run_runtime(const char *verb, struct child child)
@@ -128,7 +136,7 @@ void end_holder(const struct user *user, pid_t pid, unsigned long long started)
         return;
     pid_t helper = fork();
     if (!helper) {
-        if (become(user) && start_time(pid) == started && !kill(pid, SIGTERM))
+        if (become(user) && start_time(pid) == started && !kill(pid, END_HOLDER))
             while (start_time(pid) == started)
                 usleep(500);
         _exit(0);

@@ -6,6 +6,7 @@
 #include <linux/seccomp.h>
 #include <pwd.h>
 #include <sched.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 enum { PIN_SECONDS = 60, REMOVE_SECONDS = 30, MOST_NAMESPACES = 8 };
@@ -39,30 +40,39 @@ static char **request_for(char *const *environment)
     return records;
 }
 
-/* In srun, so that every node takes the same image even if its tag moves meanwhile. */
-void pin_image(void)
+/* In srun, so that every node takes the same image. `nodes` is 0 where their number is not known. */
+void pin_image(uint32_t nodes)
 {
-    int request = memfd_create("request", MFD_CLOEXEC), answer = memfd_create("answer", MFD_CLOEXEC);
-    struct child child = {
-        .input = request, .output = answer, .errors = STDERR_FILENO, .seconds = PIN_SECONDS};
-    if (write_records(request, request_for(environ)) && !run_runtime("pin", child)) {
-        char **lines = split(read_whole(answer, NULL), "\n");
-        if (lines && **lines)
-            setenv(CARRIED_PIN, *lines, true);
+    char **records = request_for(environ), said[4096] = "";
+    const uint16_t *ports = slurm_settings()->srun_port_range;
+    append(&records, format("nodes=%u", nodes));
+    if (ports && ports[0])
+        append(&records, format("ports=%u-%u", ports[0], ports[1]));
+    /* Our end stays open: the process that compares the nodes' images ends when it closes. */
+    int request = memfd_create("request", MFD_CLOEXEC), ends[2];
+    if (write_records(request, records) && !socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
+        struct child child = {
+            .input = request, .output = ends[1], .errors = STDERR_FILENO, .seconds = PIN_SECONDS};
+        run_runtime("pin", child);
+        recv(ends[0], said, sizeof said - 1, MSG_DONTWAIT);
+        close(ends[1]);
     }
     close(request);
-    close(answer);
+    char **lines = split(said, "\n");
+    setenv(CARRIED_AGREEMENT, lines && **lines ? *lines : "failed", true);
+    if (lines && lines[1] && *lines[1])
+        setenv(CARRIED_PIN, lines[1], true);
 }
 
 /* In the first task, as the user. Returns the holder's pid, or ends the task. */
 pid_t start_container(spank_t spank, int request, int answer)
 {
     char **environment = job_environment(spank), **records = request_for(environment), **command;
-    const char *pin = lookup(environment, CARRIED_PIN);
+    const char *pin = lookup(environment, CARRIED_PIN), *agreement = lookup(environment, CARRIED_AGREEMENT);
     int count;
     append(&records, format("job=%u", step.job));
-    if (!step.is_script_or_shell)
-        append(&records, format("step=%u", step.id));
+    if (agreement)
+        append(&records, format("agreement=%s", agreement));
     if (pin)
         append(&records, format("pin=%s", pin));
     if (step.is_batch && !spank_get_item(spank, S_JOB_ARGV, &count, &command) && count)
@@ -76,7 +86,10 @@ pid_t start_container(spank_t spank, int request, int answer)
         fail("The container's start was cut short (status %d).", status);
     if (status)
         _exit(1); /* the runtime has said why */
-    const char *pid = lookup(read_records(answer), "pid");
+    char **said = read_records(answer);
+    const char *pid = lookup(said, "pid"), *to_save = lookup(said, "to-save");
+    if (to_save && !write_records(request, (char *[]){format("to-save=%s", to_save), NULL}))
+        fail("The container's request could not be written: %s.", strerror(errno));
     if (!pid || atoi(pid) <= 1)
         fail("The runtime named no container. Run `gpuhealth slurm install` again.");
     return atoi(pid);
@@ -123,25 +136,22 @@ void join_container(spank_t spank, int request, int answer)
                      lookup_all(said, "environment"));
 }
 
-/* From slurmstepd, which is root and whose standard error is not the user's. */
-void save_container(int request, pid_t holder)
+static char *note_path(void)
 {
-    int messages = memfd_create("messages", MFD_CLOEXEC), status = -1;
-    struct child child = {.input = request, .output = -1, .errors = messages, .user = &step.user};
-    if (write_records(request, (char *[]){format("pid=%d", holder), NULL}))
-        status = run_runtime("stop", child);
-    char *text = read_whole(messages, NULL);
-    text[strnlen(text, 8192)] = 0;
-    for (char **line = split(text, "\n"); line && *line; line++)
-        if (**line)
-            slurm_spank_log("%s", *line);
-    if (status)
-        slurm_error("gpuhealth: The container was not saved.");
-    close(messages);
+    return format("%s/slurm/containers.%u", site.run_directory, step.job);
 }
 
-void remove_jobs_containers(spank_t spank)
+/* So that the epilog of a job with no container starts no Python. */
+void note_jobs_container(void)
 {
+    make_note(note_path());
+}
+
+/* Removes the job's /tmp, and its containers under container_scope=job. */
+void clean_up_after_job(spank_t spank)
+{
+    if (unlink(note_path()) && !site.job_scope)
+        return;
     static gid_t groups[1024];
     struct user user = {.groups = groups, .group_count = COUNT(groups)};
     struct passwd *account;

@@ -41,7 +41,7 @@ void set_guard(void)
     }
     for (char **each = environ; *each; each++)
         append(&variables, *each);
-    /* Slurm sets these after our last callback. That changes the first of two entries, and the last is sent. */
+    /* Slurm sets these after our callback. It changes the first of two entries, but sends the last. */
     for (const struct limit *limit = limits; limit < limits + COUNT(limits); limit++)
         append(&variables, format("%s=%s", limit->name, limit->value));
     environ = variables;

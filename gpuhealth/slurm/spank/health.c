@@ -41,9 +41,7 @@ bool claim_gpu_check(char *const *environment)
 {
     if (!same(lookup(environment, CARRIED_JOB_CHECK), chosen[GPU_CHECK]))
         return true;
-    mkdir(site.run_directory, 0755);
-    mkdir(format("%s/slurm", site.run_directory), 0755);
-    return !mknod(claim_path(step.job), S_IFREG | 0600, 0) || errno != EEXIST;
+    return make_note(claim_path(step.job));
 }
 
 void release_gpu_check(uint32_t job)

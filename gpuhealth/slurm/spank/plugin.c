@@ -1,8 +1,6 @@
 /* Slurm's callbacks. None returns a failure: most would drain the node or let srun exit with 0. */
 #include "plugin.h"
 
-#include <slurm/slurm.h>
-
 SPANK_PLUGIN(gpuhealth, 1)
 
 #define QUOTE(text) #text
@@ -16,6 +14,7 @@ const char gpuhealth_build[] =
     "gpuhealth-build slurm=" VALUE_OF(SLURM_VERSION_NUMBER) " source=" VALUE_OF(SOURCE);
 
 static bool runs_users_tasks;
+static int parts; /* of a heterogeneous step. Slurm has the options of each settled in turn */
 
 CALLBACK(init)
 {
@@ -37,7 +36,9 @@ CALLBACK(init_post_opt)
         if ((runs_users_tasks = step.id != SLURM_EXTERN_CONT))
             prepare_step(spank);
     } else if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR) {
+        parts++;
         unsetenv(CARRIED_PIN);
+        unsetenv(CARRIED_AGREEMENT);
         settle_options(environ);
         if (mistake)
             fail("%s", mistake);
@@ -50,9 +51,11 @@ CALLBACK(init_post_opt)
 
 CALLBACK(local_user_init)
 {
-    uint32_t nodes;
-    if (wants_container() && !spank_get_item(spank, S_JOB_NNODES, &nodes) && nodes > 1)
-        pin_image();
+    uint32_t nodes = 0;
+    if (parts == 1)
+        spank_get_item(spank, S_JOB_NNODES, &nodes);
+    if (wants_container() && nodes != 1)
+        pin_image(nodes);
     return 0;
 }
 
@@ -78,10 +81,10 @@ CALLBACK(task_exit)
     return 0;
 }
 
-/* For a step whose tasks were not all started. */
 CALLBACK(exit)
 {
-    end_step();
+    end_step(); /* if its tasks were not all started */
+    clean_up_after_step();
     return 0;
 }
 
@@ -91,7 +94,7 @@ CALLBACK(job_epilog)
     if (spank_get_item(spank, S_JOB_ID, &step.job))
         return 0;
     release_gpu_check(step.job);
-    if (site.job_scope && !site.mistake)
-        remove_jobs_containers(spank);
+    if (!site.mistake)
+        clean_up_after_job(spank);
     return 0;
 }

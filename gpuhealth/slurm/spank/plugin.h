@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <slurm/slurm.h>
 #include <slurm/spank.h>
 
 /* Slurm exports thousands of names, and any of them would take the place of ours. */
@@ -44,6 +45,8 @@ struct site {
 };
 extern struct site site;
 void read_site(int count, char **arguments);
+bool make_note(const char *path);
+const slurm_conf_t *slurm_settings(void);
 
 /* options.c: the user's flags and variables. */
 enum key {
@@ -62,6 +65,7 @@ char **options_as_records(void);
 /* These reach the nodes even under --export=NONE, since they begin with SLURM_. */
 #define CARRIED "SLURM_GPUHEALTH_"
 #define CARRIED_PIN CARRIED "PIN"
+#define CARRIED_AGREEMENT CARRIED "AGREEMENT"
 #define CARRIED_JOB_CHECK CARRIED "JOB_CHECK"
 
 /* guard.c */
@@ -79,6 +83,8 @@ struct child {
     int input, output, errors;     /* -1: /dev/null */
     int seconds;                   /* 0: no deadline */
     const struct user *user;       /* NULL: the caller */
+    const char *cgroup;            /* NULL: the caller's */
+    bool blocks_signals;
 };
 int run(const struct child *child);
 int run_runtime(const char *verb, struct child child);
@@ -98,13 +104,28 @@ void prepare_step(spank_t spank);
 void start_task(spank_t spank);
 void end_task(void);
 void end_step(void);
+void clean_up_after_step(void);
 
 /* container.c */
-void pin_image(void);
+void pin_image(uint32_t nodes);
 pid_t start_container(spank_t spank, int request, int answer);
 void join_container(spank_t spank, int request, int answer);
-void save_container(int request, pid_t holder);
-void remove_jobs_containers(spank_t spank);
+void note_jobs_container(void);
+void clean_up_after_job(spank_t spank);
+
+/* save.c */
+bool attend_command(int request, int answer, int *status);
+_Noreturn void end_like(int status);
+bool save_in_task(int request, int answer);
+void save_after_tasks(int request, int answer);
+void drop_save(int request);
+
+/* cgroup.c */
+const char *step_cgroup(void);
+const char *make_cgroup(const char *name);
+bool enter_cgroup(const char *cgroup, pid_t pid);
+void move_out_of_task(const char *cgroup, pid_t pid);
+void remove_cgroup(const char *cgroup);
 
 /* environment.c */
 void take_environment(spank_t spank, char *const *first_task, char *const *container);

@@ -1,5 +1,7 @@
-/* The options on the plugin's line in plugstack.conf. */
+/* The options on the plugin's line in plugstack.conf, and Slurm's own settings. */
 #include "plugin.h"
+
+#include <dlfcn.h>
 
 struct site site;
 
@@ -60,4 +62,20 @@ void read_site(int count, char **arguments)
         site.mistake = "plugstack.conf lacks python= or runtime=. Run `gpuhealth slurm install` again.";
     const char *directory = lookup(site.variables, "GPUHEALTH_RUN_DIR");
     site.run_directory = directory ? directory : "/run/gpuhealth";
+}
+
+/* slurm.conf, as the program that loaded us has read it. The API would ask the controller at every step. */
+const slurm_conf_t *slurm_settings(void)
+{
+    static const slurm_conf_t defaults = {.unkillable_timeout = 60};
+    const slurm_conf_t *read = dlsym(RTLD_DEFAULT, "slurm_conf");
+    return read ? read : &defaults;
+}
+
+/* An empty file in the run directory. False if it was there already. */
+bool make_note(const char *path)
+{
+    mkdir(site.run_directory, 0755);
+    mkdir(format("%s/slurm", site.run_directory), 0755);
+    return !mknod(path, S_IFREG | 0600, 0) || errno != EEXIST;
 }

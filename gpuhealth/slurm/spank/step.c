@@ -2,7 +2,9 @@
 #include "plugin.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
+#include <time.h>
 
 struct step step;
 
@@ -12,13 +14,50 @@ static struct shared {
     enum { NOT_BEGUN, BEGUN, READY } state;
     pid_t holder;
     unsigned long long holder_started;
-    atomic_uint checked, started;
-    atomic_bool check_failed, a_task_ended;
+    atomic_uint checked, started, commands_ended;
+    atomic_bool check_failed, a_task_ended, save_tried;
 } *shared;
 
 static int request = -1, answer = -1;
 static uint32_t ended_tasks;
 static bool checks_gpus;
+
+/* From Slurm 25.05, `srun --wait-for-children` ends a task when its cgroup is empty. The holder starts in
+ * the first task's, and ends after the last task. A move can take the kernel tens of milliseconds, so a
+ * thread of slurmstepd makes it once the step is under way. */
+static struct {
+    pthread_t thread;
+    sem_t stop;
+    bool is_started;
+    const char *cgroup;
+} mover;
+
+static void *move_holder(void *memory)
+{
+    const struct shared *seen = memory;
+    for (struct timespec until; !clock_gettime(CLOCK_REALTIME, &until);) {
+        until.tv_sec++;
+        if (!sem_timedwait(&mover.stop, &until))
+            break;
+        /* slurmstepd gives up its privileges while it starts the tasks. */
+        if (seen->state == READY && !geteuid()) {
+            if ((mover.cgroup = make_cgroup("user/gpuhealth")))
+                move_out_of_task(mover.cgroup, seen->holder);
+            break;
+        }
+    }
+    return NULL;
+}
+
+static void start_mover(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sem_init(&mover.stop, 0, 0);
+    mover.is_started = !pthread_create(&mover.thread, NULL, move_holder, shared);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
 
 /* A copy, since Slurm's own list moves as it is changed. */
 char **job_environment(spank_t spank)
@@ -51,8 +90,8 @@ void prepare_step(spank_t spank)
         take_batch_flags(environment);
     settle_options(environment);
     if (lift_guard(spank, environment) && !wants_container())
-        mistake = "The step asked for a container, but this node was not told which. Either --export left out a "
-                  "PYXIS_CONTAINER_* variable, or the node's plugstack.conf differs from the submit host's.";
+        mistake = "The step asked for a container, but this node was not told which. Either --export left "
+                  "out a PYXIS_CONTAINER_* variable, or its plugstack.conf differs from the submit host's.";
     if (mistake)
         return;
     if (chosen[GPU_PROFILING])
@@ -66,6 +105,11 @@ void prepare_step(spank_t spank)
         mistake = "Slurm did not describe this step to the plugin.";
     else if (!share())
         mistake = format("The tasks could not be given shared memory: %s.", strerror(errno));
+    if (mistake || !wants_container())
+        return;
+    note_jobs_container();
+    if (step_cgroup())
+        start_mover();
 }
 
 static void check_gpus(char *const *environment)
@@ -85,6 +129,19 @@ static void check_gpus_together(char *const *environment)
         usleep(10000);
     if (shared->checked < step.local_tasks)
         _exit(1);
+}
+
+/* The last one to end saves the container, inside the step's limits, and fails if that does. */
+static _Noreturn void finish_task_with_save(int status)
+{
+    if (++shared->commands_ended == step.local_tasks && shared->started == step.local_tasks) {
+        end_holder(NULL, shared->holder, shared->holder_started);
+        bool is_saved = save_in_task(request, answer);
+        shared->save_tried = true;
+        if (!is_saved && !status)
+            _exit(1);
+    }
+    end_like(status);
 }
 
 void start_task(spank_t spank)
@@ -114,6 +171,9 @@ void start_task(spank_t spank)
     }
     pthread_mutex_unlock(&shared->lock);
 
+    int status;
+    if (wants_container() && chosen[SAVE] && attend_command(request, answer, &status))
+        finish_task_with_save(status);
     if (wants_container())
         join_container(spank, request, answer);
     shared->started++;
@@ -126,10 +186,20 @@ void end_step(void)
     bool all_started = shared->started == step.local_tasks;
     if (checks_gpus && (shared->check_failed || shared->state != READY))
         release_gpu_check(step.job); /* so that the job's next step does not go untested */
-    if (shared->holder && chosen[SAVE] && all_started)
-        save_container(request, shared->holder);
     end_holder(&step.user, shared->holder, shared->holder_started);
+    if (shared->holder && chosen[SAVE] && !shared->save_tried)
+        all_started ? save_after_tasks(request, answer) : drop_save(request);
     shared = NULL;
+}
+
+/* Not from task_exit, which Slurm may call in another process. */
+void clean_up_after_step(void)
+{
+    if (!mover.is_started)
+        return;
+    sem_post(&mover.stop);
+    pthread_join(mover.thread, NULL);
+    remove_cgroup(mover.cgroup);
 }
 
 void end_task(void)

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuhealth.containers.runtime.kernel import END
 from tests.support.command import Run, wait_for
 from tests.support.images import Image, base_layer, directory, file, layer, symlink
 
@@ -84,7 +84,7 @@ class Container:
     def namespace(self, name):
         return os.readlink(f"/proc/{self.pid}/ns/{name}")
 
-    def end(self, number=signal.SIGTERM):
+    def end(self, number=END):
         os.kill(self.pid, number)
         self.site.holders.remove(self.pid)
         wait_for(lambda: has_ended(self.pid), 10, 0.002)
@@ -182,6 +182,6 @@ class Site:
     def end_holders(self):
         for pid in self.holders:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, END)
         wait_for(lambda: all(map(has_ended, self.holders)), 10, 0.002)
         self.holders.clear()

@@ -211,10 +211,9 @@ def test_many_layers(site):
 def test_a_squashfs_keeps_the_changes_and_the_images_settings(site):
     box = site.start(writable=1, save="out.sqsh", mounts=f"{site.data}:/mounted")
     box.sh("echo new > /new; rm -r /srv/old; echo 'tmpfs /volume tmpfs rw' > /etc/fstab")
-    assert site.entry("stop", pid=box.pid, **box.flags).status == 0
-    wait_for(lambda: not any(use.joinpath("facts").exists() for use in site.uses()), 10, 0.005)
+    box.end()
+    assert site.entry("save", to_save=box["to-save"], **box.flags).status == 0
     script = "touch /volume/a; test ! -e /mounted; ls /srv; cat /new; echo $FLAVOUR $FROM_ENTRYPOINT; pwd"
     assert site.once(script, image="out.sqsh") == "new\nimage\n/workspace"
     assert site.once(script, image="./out.sqsh", entrypoint=1) == "new\nimage saw image\n/opt"
     assert "ada" not in site.as_user("unsquashfs", "-cat", "out.sqsh", "etc/passwd").out
-    assert "already ended" in site.entry("stop", pid=os.getpid(), **box.flags).err

@@ -1,0 +1,71 @@
+/* Cgroups of our own within the step's, under cgroup v2. All of this is for slurmstepd, as root. */
+#include "plugin.h"
+
+enum { MOST_DEPTH = 16, EMPTYING_TRIES = 200 };
+
+static char *text_of(const char *path)
+{
+    char *text = NULL;
+    size_t room = 0;
+    FILE *file = fopen(path, "re");
+    bool is_read = file && getdelim(&text, &room, 0, file) > 0;
+    if (file)
+        fclose(file);
+    return is_read ? text : "";
+}
+
+static char *cgroup_of(pid_t pid)
+{
+    const char *lines = text_of(format("/proc/%d/cgroup", pid));
+    return strncmp(lines, "0::", 3) ? "" : format("/sys/fs/cgroup%s", *split(lines + 3, "\n"));
+}
+
+/* Slurm keeps slurmstepd in its `slurm`, and the tasks in `user/task_N`. NULL without that layout. */
+const char *step_cgroup(void)
+{
+    char *own = cgroup_of(getpid()), *last = strrchr(own, '/');
+    return last && same(last, "/slurm") ? format("%.*s", (int)(last - own), own) : NULL;
+}
+
+/* NULL if it cannot be had. */
+const char *make_cgroup(const char *name)
+{
+    const char *above = step_cgroup(), *path = above ? format("%s/%s", above, name) : NULL;
+    return path && (!mkdir(path, 0755) || errno == EEXIST) ? path : NULL;
+}
+
+bool enter_cgroup(const char *cgroup, pid_t pid)
+{
+    int file = open(format("%s/cgroup.procs", cgroup), O_WRONLY | O_CLOEXEC);
+    bool has_entered = file >= 0 && dprintf(file, "%d", pid) > 0;
+    if (file >= 0)
+        close(file);
+    return has_entered;
+}
+
+static void move_with_children(const char *from, const char *to, pid_t pid, int depth)
+{
+    bool is_the_steps = pid > 1 && !strncmp(cgroup_of(pid), from, strlen(from)); /* the user chose the pid */
+    if (!is_the_steps || depth > MOST_DEPTH || !enter_cgroup(to, pid))
+        return;
+    const char *children = text_of(format("/proc/%d/task/%d/children", pid, pid));
+    for (char **child = split(children, " "); child && *child; child++)
+        move_with_children(from, to, atoi(*child), depth + 1);
+}
+
+/* Takes a process of this step and its descendants out of their task's cgroup. */
+void move_out_of_task(const char *cgroup, pid_t pid)
+{
+    move_with_children(format("%s/user/task_", step_cgroup()), cgroup, pid, 0);
+}
+
+/* With what is left in it, of which Slurm does not know. */
+void remove_cgroup(const char *cgroup)
+{
+    for (int tries = 0; cgroup && rmdir(cgroup) && errno == EBUSY && tries < EMPTYING_TRIES; tries++) {
+        for (char **pid = split(text_of(format("%s/cgroup.procs", cgroup)), "\n"); pid && *pid; pid++)
+            if (atoi(*pid) > 1)
+                kill(atoi(*pid), SIGKILL);
+        usleep(10000);
+    }
+}
