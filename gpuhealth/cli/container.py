@@ -1,4 +1,5 @@
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -169,11 +170,14 @@ def remove(names: tuple[str, ...], saved: bool, config_path: Path | None) -> int
 @click.option("--all", "everything", is_flag=True, help="Every layer that no container uses.")
 @config_option
 def prune(everything: bool, config_path: Path | None) -> int:
-    """Free the layers that no current tag or file needs."""
-    from gpuhealth.containers import images
+    """Free the layers that no current tag or file needs. As root, also users' unused ones on a full disk."""
+    from gpuhealth.containers import images, reclaim
     from gpuhealth.containers.store.disk import size_text
 
-    emit(f"Freed {size_text(images.prune(_settings(config_path), everything))}.")
+    settings = _settings(config_path)
+    emit(f"Freed {size_text(images.prune(settings, everything))}.")
+    if os.geteuid() == 0 and reclaim.reclaim(settings):
+        emit("The disk was nearly full, so layers that users had left unused were evicted.")
     return 0
 
 

@@ -160,10 +160,11 @@ def epilog_command(config_path: Path | None) -> int:
 @config_option
 def healthcheck_command(config_path: Path | None) -> int:
     """Drain the node for a fault, or start its return to service. For the script from `install`."""
-    from gpuhealth.slurm import healthcheck
+    from gpuhealth.slurm import healthcheck, store_space
 
     with _as_hook("healthcheck"):
-        healthcheck.run(_load(config_path))
+        healthcheck.run(settings := _load(config_path))
+        store_space.free_if_crowded(settings)
     return 0
 
 

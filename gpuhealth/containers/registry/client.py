@@ -59,9 +59,8 @@ class Client:
         fetch = partial(download, self._repository(reference), reference, layer, self._timeout)
         if not self._settings["cache"]:
             return fetch()
-        return through_cache(
-            self._settings["cache"], layer, fetch, partial(self._is_public, reference, layer)
-        )
+        is_public = partial(self._is_public, reference, layer)
+        return through_cache(self._settings["cache"], self._settings["cache_size"], layer, fetch, is_public)
 
     def _manifest(self, reference: Reference, digest: str | None) -> Manifest:
         architecture = manifests.this_architecture()

@@ -3,6 +3,7 @@
 A layer's key covers the layers below it too, since its hard links and implied directories depend on them.
 """
 
+import errno
 import hashlib
 import os
 import threading
@@ -25,6 +26,7 @@ from gpuhealth.core.text import counted, printable
 
 Progress = Callable[[str], None]
 _USUAL_EXPANSION = 3
+_BYTES_BETWEEN_LOOKS = 2**20
 _FIRST_REPORT_SECONDS, _LONGEST_SILENCE_SECONDS = 5, 60
 
 
@@ -56,7 +58,7 @@ class Build:
     def __init__(self, settings: dict[str, Any], area: Area, title: str, progress: Progress) -> None:
         self._settings, self._area, self._title, self._progress = settings, area, printable(title), progress
         self._stop, self._counting = threading.Event(), threading.Lock()
-        self._fetched = self._unpacked = self._total = 0
+        self._fetched = self._unpacked = self._unchecked = self._total = 0
         self._started, self._next_report = time.monotonic(), float(_FIRST_REPORT_SECONDS)
         self._claims: dict[str, Claim] = {}
         self._held: dict[str, int] = {}
@@ -73,7 +75,7 @@ class Build:
                     self._progress(
                         f"This node's copy of {self._title} has {counted(damaged, 'damaged layer')}."
                     )
-                self._spend(sum(self._area.stored(key).size for key in self._held))
+                self._unpacked = sum(self._area.stored(key).size for key in self._held)
                 self._make_room(sum(blob.size for blob in missing.values()))
                 amount = f"{len(missing)} of {counted(len(keys), 'layer')}, {size_text(self._total)}"
                 self._progress(f"Fetching {self._title}: {amount}.")
@@ -107,6 +109,12 @@ class Build:
             raise _Abandoned
         with self._counting:
             self._unpacked += size
+            self._unchecked += size
+            if self._unchecked > _BYTES_BETWEEN_LOOKS:
+                self._unchecked = 0
+                # The last of them is yet to be written.
+                if (lacking := size - free_bytes(self._area.path)) > 0 and self._area.free(lacking) < lacking:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if self._unpacked > self._settings["max_unpacked"]:
             raise self._too_large()
 
@@ -120,7 +128,7 @@ class Build:
         if (free := free_bytes(area.path)) < download:
             raise CannotRunError(
                 f"There is no space for {self._title}: it needs at least {size_text(download)}, "
-                f"and {area.path} has {size_text(free)} free."
+                f"and {area.path} has {size_text(max(free, 0))} to spare."
             )
 
     def _make(self, keys: list[str], missing: dict[str, Blob], base: Sequence[str]) -> None:
@@ -166,7 +174,8 @@ class Build:
                 raise _Abandoned
         if self._hold_whole(key):
             claim.release()
-            self._spend(self._area.stored(key).size)
+            with self._counting:
+                self._unpacked += self._area.stored(key).size
             return None
         self._claims[key] = claim
         os.mkdir(claim.directory)

@@ -22,10 +22,22 @@ def size_text(size: float) -> str:
     return f"{size / 2**10:,.1f} KiB"
 
 
-def free_bytes(directory: str) -> int:
+def _beyond(directory: str, share: float, most: int) -> int:
+    """The free bytes beyond that share of the disk. It may be negative."""
     found = os.statvfs(directory)
-    # A tmpfs with no limit reports no blocks at all.
-    return found.f_bavail * found.f_frsize if found.f_blocks else 2**62
+    if not found.f_blocks:  # a tmpfs with no limit
+        return 2**62
+    return found.f_bavail * found.f_frsize - min(int(found.f_blocks * found.f_frsize * share), most)
+
+
+def free_bytes(directory: str) -> int:
+    """What layers may take. The rest is left to Slurm's spool and the logs, or a pull could stop the node."""
+    return _beyond(directory, 0.05, 10 * 2**30)
+
+
+def is_crowded(directory: str) -> bool:
+    """Whether the next large image may not fit."""
+    return _beyond(directory, 0.2, 100 * 2**30) < 0
 
 
 def sync(directory: str) -> None:

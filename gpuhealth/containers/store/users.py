@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from gpuhealth.containers.store import places, records
+from gpuhealth.containers.store import disk, places, records
 from gpuhealth.containers.store.merged import status
 
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -22,6 +22,10 @@ def directories(store: str) -> Iterator[tuple[int, str]]:
             found = status(path)
             if found and stat.S_ISDIR(found.st_mode) and re.search(rf"-{found.st_uid}\Z", path):
                 yield found.st_uid, path
+
+
+def on_crowded_disk(store: str) -> list[tuple[int, str]]:
+    return [(uid, path) for uid, path in directories(store) if disk.is_crowded(os.path.dirname(path))]
 
 
 def kept_records(directory: str) -> Iterator[records.Record]:

@@ -62,7 +62,7 @@ def behind(header, challenge, answer=as_registry):
 
 
 def client(environment=(), **settings):
-    defaults = {"timeout": 2, "plain_http": (), "cache": None, "max_unpacked": 2**30}
+    defaults = {"timeout": 2, "plain_http": (), "cache": None, "cache_size": 2**30, "max_unpacked": 2**30}
     return Client(defaults | settings, dict(environment))
 
 

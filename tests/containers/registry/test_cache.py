@@ -1,6 +1,8 @@
+import dataclasses
 import errno
 import io
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +13,7 @@ from gpuhealth.containers.registry import cache as cache_module
 from gpuhealth.containers.registry import lease
 from gpuhealth.core.errors import CannotRunError
 from tests.containers.registry.servers import BASIC, CONTENT, LAYER, Reply, behind, client, token
+from tests.support.images import digest_of
 
 NAME = LAYER.digest.replace(":", "-")
 OWN = f"user-{os.geteuid()}"
@@ -135,3 +138,60 @@ def test_a_full_cache_is_no_failure(serve, cache, room, monkeypatch):
 
 def test_an_unusable_cache_is_no_failure(serve, cache):
     assert fetch(serve(), cache / "absent/cache") == CONTENT
+
+
+def old_blob(cache, name, days, size=LAYER.size):
+    (path := cache / f"sha256-{name}").write_bytes(bytes(size))
+    os.utime(path, (time.time() - days * 86400,) * 2)
+
+
+def fetch_within(server, cache, limit, blob=LAYER):
+    return b"".join(client(cache=str(cache), cache_size=limit).blob(server.reference, blob))
+
+
+def test_the_least_recently_used_blobs_make_room(serve, cache):
+    for name, days in (("recent", 1), ("old", 9), ("dead.0123.partial", 5)):
+        old_blob(cache, name, days)
+    (cache / "README").write_bytes(CONTENT)
+    assert fetch_within(serve(), cache, 2 * LAYER.size) == CONTENT
+    assert set(files(cache)) == {"README", "sha256-recent", NAME}
+
+
+def test_blobs_that_other_nodes_may_be_reading_stay(serve, cache):
+    old_blob(cache, "in-use", 0, 5 * LAYER.size)
+    old_blob(cache, "too-small-to-help", 9, 10)
+    assert fetch_within(serve(), cache, 5 * LAYER.size) == CONTENT
+    assert set(files(cache)) == {"sha256-in-use", "sha256-too-small-to-help", f"{OWN}/{NAME}"}
+
+
+def test_many_writers_at_once_stay_within_the_size(serve, cache):
+    contents = {digest_of(content): content for content in (bytes([n]) * 100_000 for n in range(8))}
+    together = threading.Barrier(len(contents))
+
+    def answer(request):
+        if request.method == "GET":
+            together.wait(60)
+        return Reply(200, contents[request.path.rpartition("/")[2]])
+
+    server = serve(answer)
+    with ThreadPoolExecutor(len(contents)) as pool:
+        blobs = [dataclasses.replace(LAYER, digest=digest, size=100_000) for digest in contents]
+        assert list(pool.map(lambda x: fetch_within(server, cache, 350_000, x), blobs)) == [
+            *contents.values()
+        ]
+    assert len(files(cache)) <= 3
+
+
+def test_a_blob_that_is_evicted_under_its_reader_comes_from_the_registry(serve, cache, monkeypatch):
+    (cache / NAME).write_bytes(CONTENT)
+    monkeypatch.setattr(cache_module, "_CHUNK_BYTES", 100_001)
+
+    class Stale(io.FileIO):
+        def read(self, size):
+            if self.closefd and self.tell():  # not the first reading, which only checks it
+                raise OSError(errno.ESTALE, "stale")
+            return super().read(size)
+
+    monkeypatch.setattr(cache_module, "FileIO", Stale)
+    assert fetch(server := serve(), cache) == CONTENT
+    assert len(server.gets()) == 1

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from gpuhealth.containers import images
 from gpuhealth.core.errors import CannotRunError
 from tests.containers.store.rig import obtain, settings_for, stored, tree
+from tests.support.command import run, wait_for
 from tests.support.images import OPAQUE, WHITEOUT, Image, directory, file, hardlink, layer
 from tests.support.shared import REPOSITORY
 
@@ -170,3 +172,44 @@ def test_a_killed_pull_is_swept(node):
     node.archive({"b": "2"})
     assert tree(obtain(node.settings, node.folder / "image")["layers"][0]) == {"b": "2"}
     assert stored(node.settings, "work") == []
+
+
+@pytest.fixture
+def small_disk(node):
+    node.store.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=100m,mode=1777", "none", node.store], check=True)
+    yield
+    subprocess.run(["umount", "--lazy", node.store], check=True)
+
+
+def test_a_pull_leaves_part_of_the_disk_free(node, small_disk):
+    (node.store / "other").write_bytes(bytes(90 * 2**20))
+    node.archive({str(number): bytes(2**20) for number in range(8)})  # far smaller as it is fetched
+    assert "no space left" in node.run(ALICE, "pull('./image')", status=1)
+
+
+def test_the_health_check_frees_a_disk_that_users_have_filled_together(node, small_disk, tmp_path):
+    def leave(uid, name, days, then=""):
+        node.archive({name: bytes(20 * 2**20)})
+        (node.folder / "image").rename(node.folder / name)
+        root = node.run(uid, f"image = pull('./{name}'); print(image['layers'][0])\n{then}")
+        os.utime(Path(root).with_name("lock"), (time.time() - days * 86400,) * 2)
+
+    def left():
+        return {path.name for path in node.store.glob("*/v1/layers/*/root/*")}
+
+    leave(ALICE, "kept", 90, "from gpuhealth.containers import images; images.keep(settings, 'mine', image)")
+    leave(ALICE, "last-week", 8)
+    leave(BOB, "last-month", 40)
+    leave(BOB, "today", 0)
+    (tmp_path / "config.yaml").write_text(
+        f"containers: {{store: {node.store}}}\nslurm: {{scontrol: /bin/false}}"
+    )
+    variables = {
+        "GPUHEALTH_CONFIG": str(tmp_path / "config.yaml"),
+        "GPUHEALTH_RUN_DIR": str(tmp_path / "run"),
+    }
+    assert run("slurm", "healthcheck", env=variables).status == 0
+    wait_for(lambda: "last-month" not in left() and not stored(node.settings, "work"), 60)
+    assert run("container", "prune", env=variables).status == 0
+    assert left() == {"kept", "last-week", "today"}
