@@ -123,7 +123,7 @@ def command(
         if format_name != "text":
             emit((dcgm.render_error if format_name == "dcgm" else json_format.render_error)(str(error)))
         raise
-    if os.geteuid() and report.verdict != "pass":
+    if os.geteuid() and any(test.loads for test in planned.tests):
         from gpuhealth.agent import request_client
 
         report = request_client.with_requests(report)
