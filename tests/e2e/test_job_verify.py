@@ -85,3 +85,18 @@ def test_a_failed_gpu_check_is_repeated_in_the_jobs_own_epilog(story):
     until(lambda: story.outcome(job) == ("hardware", [(1, "confirmed")]))
     assert "The agent will run it" in " ".join((cluster.work / f"slurm-{job}.out").read_text().split())
     assert "JobState=PENDING" in cluster.job(waiting)
+
+
+@pytest.mark.platforms
+def test_roots_verify_shows_in_the_job_whatever_it_finds(story):
+    node = story.node
+    node.start_agent()
+    job = story.run_job()
+    until(lambda: story.outcome(job) == ("no evidence", []))
+    node.env["XDG_STATE_HOME"] = str(node.home / "home")
+    assert node.command("job", job, "--verify").status == 0
+    until(lambda: "2 of its GPUs passed" in story.user("job", job).out)
+    node.set(CORRUPTS)
+    assert node.command("job", job, "--verify").status == 2
+    until(lambda: story.outcome(job) == ("hardware", [(1, "confirmed")]))
+    assert "test.requested" not in node.log
