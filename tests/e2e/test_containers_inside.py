@@ -1,10 +1,12 @@
 """What programs expect to find in a container, on a real Slurm, as an unprivileged user."""
 
+import os
 import subprocess
 
 import pytest
 import yaml
 
+from tests.support.command import wait_for
 from tests.support.container_cluster import UID, USER, ContainerCluster
 from tests.support.images import Image, base_layer, file, layer
 from tests.support.shared import REPOSITORY
@@ -103,6 +105,7 @@ def test_tmp_is_on_disk_and_lasts_as_long_as_the_job(cluster):
         status, output = cluster.sbatch(script=script)
         disk = subprocess.check_output(["stat", "-fc", "%i", store], text=True).strip()
         assert (status, output.split()[-2:], "checkpoint" in output) == (0, ["kept", disk], False)
+    wait_for(lambda: not any("checkpoint" in names for _, _, names in os.walk(store)), 30)
 
 
 def test_a_volume_can_be_written_under_a_read_only_root(cluster):

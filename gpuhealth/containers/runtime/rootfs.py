@@ -132,7 +132,7 @@ def _furnish(blueprint: Blueprint, tree: Tree, missing_only: bool = False) -> li
             tree.link(path, text)
     mounts.make_points(tree, wanted)
     tree.make_point(tree.resolve(blueprint.image_workdir), is_directory=True)
-    for path in ("/root" if request.remap_root else request.home, *blueprint.volumes):
+    for path in ("/root", request.home, *blueprint.volumes):
         tree.offer_directory(path)
     return wanted
 
