@@ -8,7 +8,7 @@ import sys
 import time
 
 from gpuhealth.containers.lean import Mistake, Obstacle, explain
-from gpuhealth.containers.runtime import entrypoint, files, kernel, state
+from gpuhealth.containers.runtime import changes, entrypoint, files, kernel, state
 from gpuhealth.containers.runtime.kernel import END
 
 TYPE_CHECKING = False
@@ -90,7 +90,8 @@ def _live(prepare: Callable[[], Facts], use: str, keep: list[int], tied: bool, r
     _close_all_but([*keep, report])
     os.umask(0o022)
     null, run = os.open(os.devnull, os.O_RDWR), os.open(os.path.dirname(use), files.DIRECTORY)
-    facts = _outcome(prepare)
+    facts, name = _outcome(prepare), os.path.basename(use)
+    marks = [changes.mark_writing(name, run)] if facts.get("writable") and not name.startswith("@") else []
     for stream in range(3):
         os.dup2(null, stream)
     try:
@@ -101,7 +102,9 @@ def _live(prepare: Callable[[], Facts], use: str, keep: list[int], tied: bool, r
     finally:
         if facts.get("group"):
             entrypoint.end(facts["group"])
-        _clean(os.path.basename(use), run)
+        for mark in marks:
+            files.remove_tree(mark, run)
+        _clean(name, run)
 
 
 def _clean(name: str, run: int) -> None:

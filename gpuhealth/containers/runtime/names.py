@@ -120,8 +120,8 @@ def _choose(named: Named, request: Request, being_written: bool) -> tuple[Image,
         pin = _pinned(request, catalogue_vendor(settings["catalogue"].get(request.name, {})))
         if record["origin"] == "catalogue" and pin not in (None, record["digest"]):
             say(
-                f"'{request.name}' has changes on this node, so it stays on {record['digest'][:19]} while "
-                f"other nodes use {str(pin)[:19]}. `gpuhealth container save` or `remove` makes them agree."
+                f"'{request.name}' has changes on this node, so it stays on {record['digest'][:19]}. "
+                f"The catalogue's image is now {str(pin)[:19]}."
             )
         return image, record
     if request.image:

@@ -8,7 +8,7 @@ from gpuhealth.containers.lean import Obstacle, find_program, variables
 from gpuhealth.containers.runtime import files, fstab, holder, kernel, overlay, rc, unsaved
 from gpuhealth.containers.runtime.state import Node
 from gpuhealth.containers.runtime.tree import Tree
-from gpuhealth.containers.store import records
+from gpuhealth.containers.store import checks, places, records
 
 if TYPE_CHECKING:
     from gpuhealth.containers.runtime.state import Facts
@@ -18,10 +18,11 @@ def write(node: Node, saving: "Facts", path: str) -> None:
     """Replaces `path` whole or not at all. The holder has ended. `saving` is from `unsaved.to_save`."""
     if not (program := find_program("mksquashfs")):
         raise Obstacle("--container-save needs mksquashfs: install squashfs-tools on this node.")
-    locks = [records.hold(os.path.dirname(layer)) for layer in saving["image"]["layers"]]
+    layers = [os.path.dirname(layer) for layer in saving["image"]["layers"]]
+    locks = list(map(records.hold, layers))
     try:
-        if None in locks:
-            raise Obstacle("The container's image is gone from the store.")
+        if None in locks or not checks.are_whole(layers, places.own_area(node.settings)):
+            raise Obstacle("The container's image is gone from the store, or has been damaged.")
         files.remove_tree(saving["partial"])  # of an attempt that was killed
         os.close(os.open(saving["partial"], os.O_CREAT | os.O_EXCL, 0o600))  # it may hold secrets
         holder.call(lambda: _pack(program, _merged(node, saving), saving["partial"]))

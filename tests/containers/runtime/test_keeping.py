@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -154,3 +155,42 @@ def test_changes_whose_record_is_lost_are_neither_dropped_nor_put_on_another_ima
     assert "Copy what you need" in site.refusal(**here, image=site.image)
     assert (folder(site, here) / "upper/work").exists()
     assert (call(site, here, "remove").status, folder(site, here).exists()) == (0, False)
+
+
+def test_a_node_that_stops_under_a_writable_container_is_reported_once(site):
+    here = named(site, "cut")
+    (boot := site.top / "boot_id").write_text("an-earlier-boot\n")
+    mount = f'mount --bind {boot} /proc/sys/kernel/random/boot_id && exec "$@"'
+    for ending, reported in ((None, False), (signal.SIGKILL, True)):
+        site.prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"]
+        try:
+            box = site.start(**here, image=site.image, writable=1)
+        finally:
+            site.prefix = []
+        box.sh("touch /work")
+        box.end(ending) if ending else box.end()
+        box = site.start(**here)
+        box.end()
+        assert ("may be cut short" in box.err) == reported
+    assert "cut short" not in site.start(**here).err
+
+
+def test_old_changes_are_made_new_and_still_count_as_saved(site):
+    here = named(site, "renewed")
+    site.once("touch -a -d 2001-01-01 /rare", **here, image=site.image, writable=1)
+    assert call(site, here, "save").status == 0
+    # As a container of an earlier release, which is taken up as one whose canary is a week old.
+    shutil.rmtree(folder(site, here) / "canary")
+    record = folder(site, here) / "record"
+    record.write_text(record.read_text().replace("watched=1\0", ""))
+    assert "A cleaner" not in site.start(**here).err
+    assert time.time() - (folder(site, here) / "upper/rare").stat().st_atime < 86400
+    rows = site.call("containers", config=here["config"]).json
+    assert [row["changed"] for row in rows if row["name"] == "renewed"] == [False]
+
+
+def test_a_squashfs_is_not_written_from_a_layer_that_was_damaged_meanwhile(site):
+    here, lost = named(site, "holed"), site.top / f"holed/user-{UID}/v1/layers/*/root/srv/old/file"
+    request = {"image": site.image, "mounts": f"{site.top}/holed", "save": f"{site.data}/holed.sqsh"}
+    done = site.call("run", request, ["sh", "-c", f"rm {lost}"], config=here["config"])
+    assert ("has been damaged" in done.err, (site.data / "holed.sqsh").exists()) == (True, False), done.err
