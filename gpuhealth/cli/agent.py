@@ -1,5 +1,6 @@
 import contextlib
 import subprocess
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -48,6 +49,17 @@ def command(context: click.Context, /, config_path: Path | None, **flags: Any) -
     return 0
 
 
+def _record_reset(program: tuple[str, ...], began: float) -> None:
+    from gpuhealth.core import config
+    from gpuhealth.validators.ledger import resets
+
+    if (gpus := resets.made_by(program)) is not None:
+        try:
+            resets.record(config.load(), gpus, began)
+        except (CannotRunError, UsageError) as error:
+            click.echo(f"The reset is not on record, so use `gpuhealth findings clear`. {error}", err=True)
+
+
 def _hold(verb: str, done: str, seconds: float | None, program: tuple[str, ...]) -> int:
     with holds.claim(verb) if program else contextlib.nullcontext():
         if problem := control.give(control.Order(verb, seconds, claimed=bool(program))):
@@ -57,10 +69,13 @@ def _hold(verb: str, done: str, seconds: float | None, program: tuple[str, ...])
                 f"{done} {f'for {seconds:g} s, or ' if seconds else ''}until `gpuhealth agent resume`."
             )
             return 0
+        began = time.time()
         try:
             status = subprocess.call(program)
         except OSError as error:
             raise UsageError(f"Cannot run {program[0]}: {error.strerror}.") from None
+        if status == 0:
+            _record_reset(program, began)
         return status if status >= 0 else 128 - status
 
 

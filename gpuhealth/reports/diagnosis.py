@@ -9,6 +9,7 @@ from gpuhealth.core.readings import known
 from gpuhealth.reports import outcomes
 from gpuhealth.reports.page import Page, gpus_named, grouped
 from gpuhealth.reports.wording import moment, what_clears
+from gpuhealth.validators import catalogue
 from gpuhealth.validators.ledger import LEVEL_2
 from gpuhealth.validators.results import Report, gpus_of
 
@@ -71,6 +72,7 @@ def describe(page: Page, alike: Sequence[Finding]) -> None:
             f"{' '.join(each.record for each in stored)}, since {moment(since)}{repeats}", "  Record:  "
         )
         test = f"`gpuhealth diag -r {first.retest or LEVEL_2}`"
+        test += " after a reset" * catalogue.needs_reset(first.id, first.status, first.action)
         page.paragraph(what_clears(first.clears, first.quiet_seconds or 0, test), "  Clears:  ")
 
 

@@ -14,6 +14,7 @@ from gpuhealth.slurm.gpu_tests import Watch
 from gpuhealth.slurm.notes import HOLDING
 from gpuhealth.slurm.steward import Steward
 from gpuhealth.store import files
+from gpuhealth.validators.ledger import resets
 
 _TESTED = "tested"  # a note: the faults that stood after the last test, which the node did not pass
 _KEPT_BUNDLES = 10
@@ -41,7 +42,7 @@ def _save_evidence(steward: Steward) -> None:
     steward.note("evidence", str(path) if status == 0 else f"none was saved: {error or 'it took too long'}")
 
 
-def _repair(steward: Steward, program: str, faults: Sequence[Entry]) -> None:
+def _repair(steward: Steward, program: str, faults: Sequence[Entry], gpus: Sequence[Entry]) -> None:
     if is_simulated():
         steward.note("repair", f"{program} was not run, since the node is simulated", faults)
         return
@@ -60,8 +61,12 @@ def _repair(steward: Steward, program: str, faults: Sequence[Entry]) -> None:
         **({"SLURM_CONF": steward.site.conf} if steward.site.conf else {}),
     }
     release = [*commands.GPUHEALTH, "agent", "release", "--"] if bulletin.read() else []
+    began = time.time()
     status, _, error = commands.run([*release, program], steward.settings.repair_timeout, variables)
     notes.log(f"{program} {'ran out of time' if status is None else f'exited with status {status}'}. {error}")
+    # amdgpu logs its resets, so there the program's word is not needed, and is not taken.
+    if status == 0 and faults[0]["action"] == "reset" and all(gpu["vendor"] == "nvidia" for gpu in gpus):
+        resets.record(steward.config, resets.ALL, began)
 
 
 def _prepare(steward: Steward, node: Node, watch: Watch) -> bool:
@@ -75,13 +80,14 @@ def _prepare(steward: Steward, node: Node, watch: Watch) -> bool:
         return True
     if not (steward.settings.repair and steward.enforces and _may_return(node)):
         return False
-    faults = assessment.assess(_STEP_SECONDS).lasting_faults(steward.config)
+    found = assessment.assess(_STEP_SECONDS)
+    faults = found.lasting_faults(steward.config)
     tried = [max(map(gravity, each.faults), default=0) for each in deeds if each.kind == "repair"]
     if not faults or (tried and gravity(faults[0]) <= max(tried)):
         return False
     with watch.keeping_jobs_waiting() as may_begin:
         if may_begin:
-            _repair(steward, steward.settings.repair, faults)
+            _repair(steward, steward.settings.repair, faults, found.gpus)
     return True
 
 
@@ -97,18 +103,19 @@ def _standing(faults: Sequence[Entry]) -> str:
     return " ".join(sorted(each["record"] for each in faults))
 
 
+def _test_can_clear(steward: Steward, faults: Sequence[Entry]) -> bool:
+    ledger = steward.desk.ledger
+    unreset = {each.uid for each in ledger.book().records if ledger.awaits_reset(each)}
+    return all("test" in each["clears"] and each["record"] not in unreset for each in faults)
+
+
 def _test(steward: Steward, watch: Watch) -> bool:
     before = assessment.assess(_STEP_SECONDS)
     waits = (
         notes.read(_TESTED) == _standing(before.faults)
         and notes.age(_TESTED) < steward.settings.retest_interval
     )
-    if (
-        before.released
-        or waits
-        or not before.gpus
-        or any("test" not in each["clears"] for each in before.faults)
-    ):
+    if before.released or waits or not before.gpus or not _test_can_clear(steward, before.faults):
         return False
     retests = (each["retest"] for each in before.faults if each["retest"])
     run = ",".join(dict.fromkeys([*steward.tests_to_return(), *retests]))

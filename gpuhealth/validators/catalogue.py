@@ -22,6 +22,7 @@ class Entry:
     quiet: float | None = setting(None, "For clears: time.", low=1, parse=parse_seconds)
     latched: bool = False
     needs_siblings: bool = False
+    test_suffices: bool = False
     needs_witness: bool = False
     stops_tests: bool = False
 
@@ -45,6 +46,11 @@ def entries_by_file() -> dict[str, dict[str, Entry]]:
 @cache
 def entries() -> dict[str, Entry]:
     return {id: entry for table in entries_by_file().values() for id, entry in table.items()}
+
+
+def needs_reset(id: str, status: Status, action: Action) -> bool:
+    """Whether a test proves nothing until the GPU has been reset, or the node rebooted."""
+    return status == "fail" and action in ("reset", "reboot") and not entries().get(id, Entry()).test_suffices
 
 
 def with_usual(clears: tuple[Clear, ...], of_gpu: bool) -> tuple[Clear, ...]:

@@ -22,6 +22,7 @@ from gpuhealth.devices.skus import SkuTable
 from gpuhealth.exporters.kubernetes.objects import condition
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.store.book import Book, Silence
+from gpuhealth.validators import catalogue
 from gpuhealth.validators.catalogue import finding
 from gpuhealth.validators.ledger import Ledger
 from gpuhealth.validators.results import Judgement
@@ -68,7 +69,7 @@ class Node:
 
     def log(self, id="xid.48", clears=("reset", "reboot", "test"), pci="a", sequence=1, **more):
         found = Finding(
-            id, "fail", "hardware", "reset", "Seen.", "", "", pci=pci, clears=clears, last_seen=self.now
+            id, "fail", "hardware", "inspect", "Seen.", "", "", pci=pci, clears=clears, last_seen=self.now
         )
         self.ledger.add("kernel_log", [replace(found, evidence={"sequence": sequence}, **more)])
 
@@ -240,6 +241,29 @@ def test_a_reset_or_a_test_clears_only_its_own_gpu_and_only_what_came_before(nod
     node.ledger.passed("2", {0}, node.now - 1)
     node.ledger.passed("memory", {0}, node.now + 1)
     assert node.history() == [("xid.48", None)]
+
+
+@pytest.mark.parametrize("cure", ["reset", "reboot"])
+@pytest.mark.parametrize("id", ["test.hang", "link.multicast"])
+def test_a_pass_clears_what_asks_for_a_reset_only_after_one(node, id, cure):
+    node.log(id, ("test",), action=catalogue.entries()[id].action)
+    node.ledger.recover("reset", "a", node.now - 1)
+    node.ledger.recover("reset", "b", node.now + 1)
+    node.now += 2
+    node.ledger.passed("2", {0, 1}, node.now)
+    CURES[cure](node)
+    node.restart()
+    assert node.show(("a", 0), ("b", 0)) == {(id, "a")}
+    node.ledger.passed("2", {0, 1}, node.now + 1)
+    assert node.history() == [(id, "test")]
+
+
+def test_a_test_clears_what_a_job_left_and_no_fault_that_was_stored_as_clearing_so(node):
+    node.log("slurm.leftover-process", ("test",), action="reset")
+    node.now += 1
+    node.log("xid.48", ("reset", "reboot", "test"), action="reset")
+    node.ledger.passed("2", {0, 1}, node.now + 1)
+    assert node.history() == [("slurm.leftover-process", "test"), ("xid.48", None)]
 
 
 def test_a_slow_gpu_is_not_cleared_by_a_test_with_no_sibling(node):

@@ -34,6 +34,13 @@ def state(tmp_path):
     return {"GPUHEALTH_STATE_DIR": str(tmp_path / "state"), "GPUHEALTH_RUN_DIR": str(tmp_path / "run")}
 
 
+@pytest.fixture
+def retestable(tmp_path):
+    """Makes Xid 48 a failure that a pass of level 2 would clear."""
+    (tmp_path / "retestable.yaml").write_text("kernel_log: {xid.48: {action: inspect, clears: [test]}}")
+    return f"-c {tmp_path}/retestable.yaml"
+
+
 def in_one_boot(model, faults, *commands, env=None, wrapper=()):
     arguments = *on_node(model, faults, TWO), *wrapper, sys.executable, "-c", IN_TURN
     return [Run(*each) for each in run(*arguments, input="\n".join(commands), env=env).json]
@@ -74,7 +81,7 @@ def test_a_failed_diag_stays_failed_until_it_is_cleared(state):
     assert "ticket \\x1b[31m7" in run("findings", "--all", "-i", "1", env=state).out
 
 
-def test_a_logged_fault_is_reported_silenced_observed_and_cleared_by_a_test(tmp_path):
+def test_a_logged_fault_is_reported_silenced_observed_and_not_cleared_by_a_test(tmp_path):
     (tmp_path / "observe.yaml").write_text("rules: {'xid.*': observe}")
     found, _, silenced, _, observed, again, tested = in_one_boot(
         "h100",
@@ -95,7 +102,26 @@ def test_a_logged_fault_is_reported_silenced_observed_and_cleared_by_a_test(tmp_
     )
     assert (observed.json["verdict"], observed.finding("xid.119")["observed"]) == ("warn", "fail")
     assert (again.status, again.finding("xid.119")["count"], again.finding("xid.119")["gpu"]) == (2, 3, 1)
-    assert tested.json["verdict"] == "pass"
+    assert tested.finding("xid.119")["clears"] == ["reset", "reboot", "serial", "person"]
+
+
+def test_what_needs_a_reset_is_cleared_by_one_of_its_own_gpu(tmp_path):
+    (tmp_path / "nvidia-smi").write_text('#!/bin/sh\nexit "${STATUS:-0}"\n')
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    smi = f"gpuhealth agent release -- {tmp_path}/nvidia-smi"
+    *_, kept, _, one, _, none = in_one_boot(
+        "h100",
+        "xid:gpu=all,code=95",
+        f"{smi} -pm 1",
+        f"STATUS=3 {smi} --gpu-reset",
+        "gpuhealth diag -j",
+        f"{smi} -r -i 1",
+        "gpuhealth findings -j",
+        f"{smi} --gpu-reset",
+        "gpuhealth diag -j",
+    )
+    assert kept.problems == {("xid.95", "fail", 0), ("xid.95", "fail", 1)}
+    assert (one.problems, none.json["verdict"]) == ({("xid.95", "fail", 0)}, "pass")
 
 
 def test_a_silence_finds_its_device_as_people_name_it_and_says_what_it_missed():
@@ -113,7 +139,7 @@ def test_a_silence_finds_its_device_as_people_name_it_and_says_what_it_missed():
     assert (listed.status, [each["state"] for each in listed.findings]) == (0, ["silenced"] * 4)
 
 
-def test_a_trial_or_a_silence_makes_no_failure_disappear(tmp_path):
+def test_a_trial_or_a_silence_makes_no_failure_disappear(tmp_path, retestable):
     (tmp_path / "off.yaml").write_text("rules: {'xid.*': off}")
     (tmp_path / "mild.yaml").write_text("kernel_log: {xid.48: {status: warn}}")
     mild, off, _, silenced = in_one_boot(
@@ -122,18 +148,18 @@ def test_a_trial_or_a_silence_makes_no_failure_disappear(tmp_path):
         f"gpuhealth diag -j -c {tmp_path}/mild.yaml",
         f"gpuhealth diag -j -c {tmp_path}/off.yaml",
         "gpuhealth findings silence 'sdc.*'",
-        "gpuhealth diag -j -r 2",
+        f"gpuhealth diag -j -r 2 {retestable}",
     )
     assert (mild.json["verdict"], off.json["verdict"]) == ("warn", "pass")
     assert ("xid.48", "fail", 1) in silenced.problems
 
 
-def test_hiding_a_finding_loads_no_busy_gpu_and_passes_no_test_that_did_not_run(tmp_path):
+def test_hiding_a_finding_loads_no_busy_gpu_and_passes_no_test_that_did_not_run(tmp_path, retestable):
     (tmp_path / "off.yaml").write_text("rules: {gpu.busy: off}")
     _, _, tested = in_one_boot(
         "h100",
         "busy:gpu=0 xid:gpu=1,code=48 no-launch:gpu=1",
-        "gpuhealth diag",
+        f"gpuhealth diag {retestable}",
         "gpuhealth findings silence 'test.*'",
         f"gpuhealth diag -j -r 2 -c {tmp_path}/off.yaml",
     )
@@ -143,12 +169,12 @@ def test_hiding_a_finding_loads_no_busy_gpu_and_passes_no_test_that_did_not_run(
     assert tested.problems == {("xid.48", "fail", 1)}
 
 
-def test_a_trial_stores_a_state_once_and_takes_no_failure_for_a_pass(tmp_path):
+def test_a_trial_stores_a_state_once_and_takes_no_failure_for_a_pass(tmp_path, retestable):
     (tmp_path / "trial.yaml").write_text("rules: {'*': observe}")
     _, _, stored = in_one_boot(
         "h100",
         "link-down:gpu=0 xid:gpu=all,code=48 slow:gpu=1,factor=0.75",
-        "gpuhealth diag",
+        f"gpuhealth diag {retestable}",
         f"gpuhealth diag -r 2 -c {tmp_path}/trial.yaml",
         "gpuhealth findings -j",
     )

@@ -82,3 +82,19 @@ def test_a_held_node_returns_only_through_a_test():
         assert (node.hook("healthcheck").status, "a part must be replaced" in node.reason) == (0, True)
         assert node.command("findings", "clear", "--all").status == 0
         held_for("3 drains")
+
+
+def test_a_node_that_needs_a_reset_stays_drained_until_it_has_had_one():
+    with Cluster(["mi300x"], DEFAULTS, "HealthCheckInterval=3600") as cluster:
+        [node] = cluster.simulated
+        (node.root / ".simulated").unlink()  # a simulated node is never repaired
+        node.configure(**DEFAULTS, repair="/bin/true")
+        node.start_agent()
+        poison = "kernel-log:gpu=1,rule=amdgpu.poison-consumed"
+        node.set(poison)
+        until(lambda: "exited with status 0" in node.log)
+        # amdgpu logs its resets, so the program's word is not enough. Nor is a pass.
+        assert node.command("diag", "-r", "2").status == 2
+        assert node.reason.startswith("gpuhealth: amdgpu.poison-consumed")
+        node.set(poison, "kernel-log:gpu=1,rule=amdgpu.reset-done")
+        until(lambda: node.reason is None)

@@ -5,6 +5,7 @@
 # quiet: how long `time` takes to close it, if not agent.hold.
 # latched: a state that counts at once.
 # needs_siblings: only a test beside other GPUs can clear it.
+# test_suffices: a test clears it with no reset, although its action is one.
 # needs_witness: our own kernels could cause it, so it fails a GPU only if a sibling ran the same
 #   test with no finding, or the driver reports a fault in that part.
 # stops_tests: more load on this GPU could do harm or would prove nothing.
@@ -95,7 +96,7 @@ ecc.uncorrectable:
   action: reset
   stops_tests: true
   seen: The uncorrectable count rose
-  clears: reset, reboot, test
+  clears: reset, reboot
   meaning: The GPU is losing data now.
   remedy: Reset the GPU through `gpuhealth agent release` and test it again. If the errors return, return the GPU.
 ecc.storm:
@@ -138,14 +139,14 @@ link.uncorrectable:
   status: fail
   action: reset
   seen: A link's uncorrectable count rose
-  clears: reset, reboot, test
+  clears: reset, reboot
   meaning: A link between GPUs is losing data now.
   remedy: Reset all the GPUs through `gpuhealth agent release`, or reboot. If the errors return, have the baseboard serviced.
 link.unstable:
   status: fail
   action: reset
   seen: An NVLink failed to recover, or had to train again for the third time or more
-  clears: reset, reboot, test
+  clears: reset, reboot
   meaning: The link keeps dropping, which stalls or kills collectives.
   remedy: Reset all the GPUs through `gpuhealth agent release`, or reboot. If it returns, have the baseboard or the rack's cables serviced.
 link.error-rate:

@@ -5,6 +5,7 @@ slurm.leftover-process:
   action: reset
   seen: A process of the job that has just ended is still on a GPU after slurm.leftover_grace
   clears: reboot, test
+  test_suffices: true
   meaning: The next job would find the GPU's memory taken.
   remedy: Kill the process, or reboot the node if it will not die. Then run `gpuhealth diag -r 2`.
 slurm.leftover-memory:
@@ -12,6 +13,7 @@ slurm.leftover-memory:
   action: reset
   seen: After a job, over 2 GiB and 4% of its GPU's memory stays taken, by no process
   clears: reboot, test
+  test_suffices: true
   meaning: The driver has not given the memory back, and the next job would run out.
   remedy: >-
     Reboot, or reset the GPU with `gpuhealth agent release --` before `nvidia-smi --gpu-reset` or

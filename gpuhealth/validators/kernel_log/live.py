@@ -152,7 +152,8 @@ class Live:
 
     def _finding(self, tally: Tally, now: float) -> Finding:
         first, last = tally.first.seconds or 0.0, tally.last.seconds or 0.0
-        if not tally.over and "reset" in tally.rule.clears and now - last > DAY_SECONDS:
+        reset_may_be_unlogged = "reset" in tally.rule.clears and tally.rule.family != "amdgpu"
+        if not tally.over and reset_may_be_unlogged and now - last > DAY_SECONDS:
             tally.over = "age"
         if tally.rule.id == "filesystem.stopped" and is_a_pods_volume(tally.device):
             tally = replace(tally, rule=self._rules.rule("filesystem.error") or tally.rule)

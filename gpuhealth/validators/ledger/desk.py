@@ -131,9 +131,6 @@ class Desk:
         if self.ledger.changed:
             self._sync(lambda stored: merge(stored, self.ledger.book()))
 
-    def refresh(self) -> None:
-        self._sync()
-
     def add(self, source: str, findings: Sequence[Finding]) -> list[Finding]:
         """Stores them, and returns those that count."""
         self.ledger.add(source, findings)
@@ -163,6 +160,13 @@ class Desk:
         now, signed = time.time(), _signed(note)
         self._commit(Book(tuple(each.record.cleared("person", now, signed) for each in chosen.values())))
         return list(chosen.values())
+
+    def reset(self, gpus: str, at: float) -> None:
+        """These GPUs were reset then. With none named, all were."""
+        ids = self.gpu_ids(gpus) if gpus else ()
+        for pci in [pci for pci, id in self.ledger.seats.ids.items() if id in ids] if gpus else [""]:
+            self.ledger.recover("reset", pci or None, at)
+        self._commit(self.ledger.book())
 
     def silence(
         self, pattern: str, seconds: float, gpus: str | None, device: str, note: str

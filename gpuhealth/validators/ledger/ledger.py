@@ -1,5 +1,6 @@
 """Opens and clears records. It reads and writes nothing: its book is merged with the store's from outside."""
 
+import math
 import os
 import time
 from collections import Counter
@@ -265,6 +266,10 @@ class Ledger:
 
     def recover(self, by: Clear, pci: str | None, at: float, ids: Collection[str] = ()) -> None:
         """A reset, or the driver's word that the `ids` are over. A reset with no address is every GPU's."""
+        if by == "reset" and self._open:
+            name = f"reset {pci or 'all'}"
+            self.remember(name, max(at, self.recall(name) or 0))
+            self.urgent = True
         for key, record in list(self._open.items()):
             found = record.finding
             if (
@@ -274,17 +279,26 @@ class Ledger:
             ):
                 self._close(key, by)
 
+    def awaits_reset(self, record: Record, until: float = math.inf) -> bool:
+        """Whether it needs a reset or a reboot, and has had none by then."""
+        found = record.finding
+        if record.boot != self.boot or not catalogue.needs_reset(found.id, found.status, found.action):
+            return False
+        places = "all", found.pci, *found.evidence.get("addresses", ())
+        return not any(record.last_seen <= (self.recall(f"reset {x}") or 0) <= until for x in places)
+
     def passed(
         self, test: str, places: Collection[int | None], began: float, only_calls: bool = False
     ) -> None:
-        """`places` has None if the whole node passed. `only_calls`: the warnings that called for a test."""
+        """`places` has None if the whole node passed. `only_calls`: what waited for news from the log."""
         with_siblings = sum(each is not None for each in places) > 1
 
         def proven(record: Record) -> bool:
             entry = catalogue.entries().get(record.finding.id)
             return (
                 (record.finding.retest or LEVEL_2) == test
-                and (record.finding.action == "test" or not only_calls)
+                and (record.finding.action in ("test", "reset", "reboot") or not only_calls)
+                and not self.awaits_reset(record, until=began)
                 and record.last_seen < began
                 and self._is_among(record, places)
                 and (with_siblings or not (entry and entry.needs_siblings))

@@ -140,6 +140,11 @@ def test_old_events_warn_only_if_a_reset_would_have_cleared_them(node):
     assert node.news() == [("xid.79", "fail", 1), ("xid.119", "warn", 1)]
 
 
+def test_an_old_event_of_amdgpu_stands_since_its_reset_would_be_in_the_log(node):
+    node.log(f"{AMD}poison is consumed by client 12, kick off gpu reset flow", ago=90_000)
+    assert node.news() == [("amdgpu.poison-consumed", "fail", 1)]
+
+
 def test_lost_records_are_unknown_and_may_have_held_an_outcome(node):
     node.log(f"{AMD}GPU reset begin!")
     assert node.news() == []

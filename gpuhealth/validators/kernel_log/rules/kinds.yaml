@@ -34,7 +34,7 @@ test:
 reset:
   status: fail
   action: reset
-  clears: [reset, reboot, test]
+  clears: [reset, reboot]
   meaning: The GPU cannot be trusted with work until it is reset.
   remedy: >-
     Reboot, or reset the idle GPU with `gpuhealth agent release --` before `nvidia-smi --gpu-reset` or
