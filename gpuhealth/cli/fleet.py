@@ -19,18 +19,20 @@ from gpuhealth.cli.common import (
 from gpuhealth.core import config
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.findings import EXIT_UNKNOWN, exit_status, worst
+from gpuhealth.core.hostlist import fold
 from gpuhealth.core.plain import plain
 from gpuhealth.core.schema import parse_seconds
 from gpuhealth.fleet import (
     baseline,
     campaign,
     cluster,
-    comparison,
     criteria,
     observed,
+    recording,
     resume,
     run_files,
     status,
+    unallocated,
 )
 from gpuhealth.fleet.hang import inquiry, probe
 from gpuhealth.reports.fleet import hang as hang_report
@@ -100,7 +102,8 @@ def _status(
 @command.command("resume")
 @_nodes_option
 @_partition_option
-@click.option("--force", is_flag=True, help="Also those that are held, silent or still faulty.")
+@click.option("--force", is_flag=True, help="Also those that are held, silent or still faulty, with no test.")
+@click.option("--wait", type=_TIME, default="10m", help="For held nodes to pass their test. Default: 10m.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what would be done.")
 @json_option
 @config_option
@@ -108,25 +111,27 @@ def _resume(
     nodes: str | None,
     partition: str | None,
     force: bool,
+    wait: float,
     dry_run: bool,
     as_json: bool,
     config_path: Path | None,
 ) -> int:
     """Lift gpuhealth's own drains where the agent reports no failure. Others' drains are never touched.
 
-    Exit status: 3 if one of ours is left, else 0.
+    A held node must first pass a test. Exit status: 3 if one of ours is left, else 0.
     """
     settings = config.load(config_path)
     listed = cluster.chosen(cluster.connect(settings), nodes, partition)
-    outcomes = plain(
-        list(resume.resume(settings, listed, are_named=bool(nodes), force=force, dry_run=dry_run))
-    )
+    begun = list(resume.resume(settings, listed, are_named=bool(nodes), force=force, dry_run=dry_run))
+    if testing := [each.node for each in begun if each.outcome == "testing"]:
+        click.echo(f"Waiting for the test of {fold(testing)}. It goes on if you stop waiting.", err=True)
+    outcomes = plain(resume.await_tests(settings, listed, begun, wait))
     emit(
         json.dumps({"schema": SCHEMA, "nodes": outcomes}, indent=2)
         if as_json
         else text.render_resumed(outcomes)
     )
-    return EXIT_UNKNOWN * any(each["outcome"] in ("kept", "error") for each in outcomes)
+    return EXIT_UNKNOWN * any(each["outcome"] in ("testing", "kept", "error") for each in outcomes)
 
 
 @command.command("diag")
@@ -202,9 +207,12 @@ def _diag(
         request = campaign.plan_run(settings, run or "1", list(parameters), seed, timeout)
         request.nodes = [each.name for each in cluster.chosen(cluster.connect(settings), nodes, partition)]
         request.partitions = partition
+        request.are_named = bool(nodes)
         files = run_files.RunFiles(directory or run_files.new_directory())
         files.begin(request)
-    survey = comparison.judge(surveys.carry_out(settings, files, request), settings.speed, earlier, demands)
+    if directory:
+        files.keep()
+    survey = surveys.carry_out(settings, files, request, earlier, demands)
     surveys.show(survey, as_json)
     surveys.Files(html, csv).write(survey, settings)
     if save_baseline and (objection := baseline.objection_to_saving(survey, save_baseline)):
@@ -212,6 +220,8 @@ def _diag(
         return exit_status(worst((survey.verdict, "unknown")), strict)
     if save_baseline:
         surveys.write(save_baseline, baseline.to_bytes(survey))
+        if remark := baseline.remark_on_saving(survey, save_baseline):
+            click.echo(remark, err=True)
     return exit_status(survey.verdict, strict)
 
 
@@ -262,9 +272,25 @@ def _probe(job: str | None, own: tuple[str, ...], polls: int, interval: float, r
 @command.command("rank", hidden=True)
 @click.option("--nvlink", is_flag=True)
 @parameters_option
-def _rank(nvlink: bool, parameters: tuple[str, ...]) -> int:
+@click.argument("pair", nargs=-1)
+def _rank(nvlink: bool, parameters: tuple[str, ...], pair: tuple[str, ...]) -> int:
     """What `diag -r network` runs on both nodes of a pair."""
     from gpuhealth.fleet.network import rank
 
     settings = config.load()
-    return rank.run(settings, plan.parameters(settings, parameters), nvlink)
+    return rank.run(settings, plan.parameters(settings, parameters), nvlink, pair)
+
+
+@command.command("unallocated", hidden=True)
+@click.argument("arguments", nargs=-1, required=True)
+def _unallocated(arguments: tuple[str, ...]) -> int:
+    """What `diag` runs its tests through on a drained node."""
+    return unallocated.run(config.load(), arguments)
+
+
+@command.command("record", hidden=True)
+@click.argument("update")
+def _record(update: str) -> None:
+    """What `diag` runs on a node whose fault it has proved or disproved."""
+    recording.store(config.load(), update)
+    emit(recording.DONE)

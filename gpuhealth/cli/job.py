@@ -53,7 +53,7 @@ def _of_all_nodes(settings: config.Config, job_id: str) -> jobs.Records:
 
 def _verify(settings: config.Config, records: jobs.Records, as_json: bool) -> int:
     from gpuhealth.cli import surveys
-    from gpuhealth.fleet import campaign, comparison, run_files
+    from gpuhealth.fleet import campaign, run_files
 
     request = campaign.plan_run(settings, "sdc", [], None, None)
     # A requeued job carries on from what its earlier runs computed.
@@ -62,7 +62,7 @@ def _verify(settings: config.Config, records: jobs.Records, as_json: bool) -> in
     request.gpus = {name: used for name, runs in ran.items() if (used := jobs.gpus_used(runs))}
     files = run_files.RunFiles(run_files.new_directory())
     files.begin(request)
-    survey = comparison.judge(surveys.carry_out(settings, files, request), settings.speed)
+    survey = surveys.carry_out(settings, files, request)
     survey.title = f"SDC tests on the GPUs of job {records.id}"
     if records.doubt:
         survey.findings.append(Item.of(finding("fleet.no-controller", None, records.doubt)))

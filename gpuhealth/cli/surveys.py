@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from gpuhealth.cli.common import emit
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import UsageError
 from gpuhealth.core.paths import write_aside_and_rename
-from gpuhealth.fleet import documents, speeds
+from gpuhealth.fleet import comparison, documents, recording, speeds
+from gpuhealth.fleet.baseline import Baseline
 from gpuhealth.fleet.campaign import Campaign
+from gpuhealth.fleet.criteria import Demands
 from gpuhealth.fleet.run_files import Request, RunFiles
 from gpuhealth.reports import json_format
 from gpuhealth.reports.fleet import data, text, webpage
@@ -85,10 +87,22 @@ def _progress() -> Iterator[Callable[[str], None]]:
         draw("")
 
 
-def carry_out(config: Config, files: RunFiles, request: Request) -> Survey:
+def carry_out(
+    config: Config,
+    files: RunFiles,
+    request: Request,
+    earlier: Baseline | None = None,
+    demands: Mapping[str, Demands] | None = None,
+) -> Survey:
+    """Tests, compares, and tells the nodes."""
     gc.set_threshold(100_000)  # or a fleet's results are searched for cycles over and over
     with files.locked(), _progress() as progress:
         click.echo(f"Results are kept in {files.directory} as they arrive.", err=True)
         campaign = Campaign(config, files, request, progress)
         campaign.run()
-    return campaign.survey()
+        survey = comparison.judge(campaign.survey(), config.speed, earlier, demands)
+        progress("Bringing the nodes' records up to date")
+        recording.settle(config, request, survey, campaign.fresh, campaign.is_trusted)
+        if not any(each.status == "unknown" for node in survey.nodes for each in node.findings):
+            files.finish()
+    return survey

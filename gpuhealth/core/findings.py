@@ -15,6 +15,7 @@ Clear = Literal[
     "reset",
     "reboot",
     "test",
+    "fleet",  # a pass in root's `fleet diag`, for what takes other nodes to show
     "serial",
     "person",
 ]

@@ -34,12 +34,29 @@ class Baseline:
     nodes: list[Node]
 
 
+def _sound(survey: Survey) -> list[Node]:
+    """A failed node's figures would become what it is later held to."""
+    return [node for node in survey.nodes if node.gpus and node.verdict != "fail"]
+
+
+def remark_on_saving(survey: Survey, path: Path) -> str:
+    if failed := [node.name for node in survey.nodes if node.verdict == "fail"]:
+        return f"{path} is saved without the nodes that failed: {fold(failed)[:200]}."
+    return f"{path} is saved from a run that has failed." * (survey.verdict == "fail")
+
+
 def objection_to_saving(survey: Survey, path: Path) -> str:
-    """A baseline from before an update cannot be made again, so part of a run must not replace it."""
+    """A baseline from before an update cannot be made again, so only a whole and sound run may replace it."""
     if not any(node.gpus for node in survey.nodes):
         return f"No node was tested, so {path} was left as it is."
+    if not _sound(survey):
+        return f"Every node that was tested has failed, so {path} was left as it is."
+    if not path.is_file() or not path.stat().st_size:
+        return ""
+    if survey.verdict == "fail":
+        return f"{path} was left as it is, since the run failed. Add --continue, to save it under a new name."
     untested = [each.node for each in survey.every_finding() if each.node and each.id == "fleet.untested"]
-    if untested and path.is_file() and path.stat().st_size:
+    if untested:
         return (
             f"{path} was left as it is, since the run is incomplete on {fold(untested)[:200]}. "
             "Add --continue, to finish it or to save it under a new name."
@@ -49,9 +66,8 @@ def objection_to_saving(survey: Survey, path: Path) -> str:
 
 def to_bytes(survey: Survey) -> bytes:
     nodes = [
-        replace(node, findings=[], tests={}, gpus=[replace(gpu, peer_gbps={}) for gpu in node.gpus])
-        for node in survey.nodes
-        if node.gpus
+        replace(node, findings=[], on_record=[], tests={}, gpus=[replace(x, peer_gbps={}) for x in node.gpus])
+        for node in _sound(survey)
     ]
     return json.dumps({_MARK: FORMAT_VERSION, **plain(Baseline(survey.time, survey.seed, nodes))}).encode()
 
@@ -142,7 +158,17 @@ def _speeds(survey: Survey, baseline: Baseline, limits: Speed) -> bool:
             f"{figure.label} has fallen from {speed.figure(then)} to {speed.figure(now.value)} {figure.unit}"
         )
         status = speed.grade(ratio, limits)
-        found = finding("baseline.slower", None, seen, status=status, speed=now.value, before=then)
+        needs = limits.fail_below * now.value / ratio
+        found = finding(
+            "baseline.slower",
+            None,
+            seen,
+            status=status,
+            speed=now.value,
+            before=then,
+            measure=now.figure,
+            needs=needs,
+        )
         now.node.add("baseline", found, now.gpu)
     return bool(groups)
 

@@ -14,11 +14,12 @@ from typing import get_args
 from gpuhealth.core.child import die_with_parent
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError, UsageError
-from gpuhealth.fleet import cluster, documents, domains
+from gpuhealth.fleet import cluster, documents, domains, proofs
 from gpuhealth.fleet.network import isolation, pairing, wire
 from gpuhealth.fleet.run_files import Request, RunFiles
 from gpuhealth.fleet.scheduler import Outcome, Scheduler, Task
 from gpuhealth.reports.fleet.survey import Node, Survey
+from gpuhealth.reports.wording import moment
 from gpuhealth.slurm.controller import ControllerError
 from gpuhealth.validators import plan
 from gpuhealth.validators.watch import Stopped, stoppable
@@ -81,9 +82,16 @@ class Campaign:
         self._tests, self._with_network = split(request.run)
         self._nodes = {node.name: node for node in _kept_nodes(files, request) if node}
         self._pairs = [pair for pair in files.pairs() if self._nodes.keys() >= set(pair.nodes)]
+        self._has_earlier_results = bool(self._nodes)
+        self.fresh = proofs.Fresh()
         self._not_run: dict[str, str] = {}
         self._unpaired: dict[str, str] = {}
         self._stage, self._stopped = "", ""
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether root alone can have made its results."""
+        return os.geteuid() == 0 and (not self._has_earlier_results or self._files.is_roots_own)
 
     def _node_tasks(self) -> Iterator[Task]:
         request, seconds = self._request, self._request.timeout
@@ -101,6 +109,7 @@ class Campaign:
         if node := _read(self._request, name, text):
             self._files.keep_report(name, text)
             self._nodes[name] = node
+            self.fresh.nodes.add(name)
         else:
             self._not_run[name] = outcome.complaint
 
@@ -138,7 +147,7 @@ class Campaign:
             self._stage = f"Pairs{' over NVLink' * (path == 'nvlink')}, round {number}"
             verdicts = isolation.Verdicts(self._pairs, self._nodes, self._config.speed, path)
             tasks = [
-                Task(pair, arguments, max(self._request.timeout, _PAIR_SECONDS))
+                Task(pair, (*arguments, *pair), max(self._request.timeout, _PAIR_SECONDS))
                 for pool in pools
                 for pair in pairing.next_round([x for x in pool if x not in self._unpaired], number, verdicts)
             ]
@@ -148,6 +157,8 @@ class Campaign:
                 if path == "nvlink":
                     pair.path, pair.ports = path, {}
                 if pair.lanes:
+                    pair.time = time.time()
+                    self.fresh.pairs.append(pair)
                     self._files.keep_pair(pair)
                     self._pairs.append(pair)
 
@@ -159,9 +170,8 @@ class Campaign:
         self._stage, tasks = "Nodes", list(self._node_tasks())
         if not tasks and not self._with_network:
             return
-        request = self._request
         try:
-            with stoppable(None), Scheduler(self._config, request.id, request.partitions, self._show) as jobs:
+            with stoppable(None), Scheduler(self._config, self._request, self._show) as jobs:
                 for outcome in jobs.run(tasks):
                     self._take_report(outcome)
                 if self._with_network:
@@ -177,9 +187,12 @@ class Campaign:
             self._nodes.get(name) or documents.untested(Node(name), self._not_run.get(name, self._stopped))
             for name in self._request.nodes
         ]
-        survey = Survey(
-            f"gpuhealth fleet diag -r {self._request.run}", time.time(), nodes, self._request.seed
-        )
+        times = [*map(self._files.time_of_report, self._nodes), *(x.time for x in self._pairs if x.time)]
+        title, seed = f"gpuhealth fleet diag -r {self._request.run}", self._request.seed
+        survey = Survey(title, max(times, default=time.time()), nodes, seed)
+        if self._has_earlier_results:
+            span = " to ".join(dict.fromkeys(map(moment, (min(times), max(times)))))
+            survey.notes.append(f"The results date from {span}.")
         if self._with_network:
             survey.pairs = self._pairs
             for path in get_args(isolation.Path):

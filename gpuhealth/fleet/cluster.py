@@ -70,7 +70,8 @@ def is_dead(node: Node) -> bool:
 
 
 def is_free(node: Node) -> bool:
-    return "IDLE" in node.states and not node.states & _BUSY and not is_dead(node)
+    """Of jobs. One that is out of service may be so too."""
+    return not node.states & _BUSY and (node.is_out or ("IDLE" in node.states and not is_dead(node)))
 
 
 def state_of(node: Node) -> str:

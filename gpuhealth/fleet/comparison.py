@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gpuhealth.core.config import Speed
-from gpuhealth.fleet import baseline, criteria, digests, domains, drift, speeds
+from gpuhealth.fleet import baseline, criteria, digests, domains, drift, proofs, speeds
 from gpuhealth.reports.fleet.survey import Survey
 
 
@@ -21,4 +21,5 @@ def judge(
         baseline.compare(survey, earlier, limits)
     if demands:
         criteria.judge(survey, demands)
+    proofs.excuse_shared_failures(survey)
     return survey

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from gpuhealth.core import hostlist
 from gpuhealth.core.errors import UsageError, suggest
@@ -101,7 +102,9 @@ def _floors(node: Node, demands: Demands) -> Iterator[Finding]:
         gpus, lowest = tuple(each.gpu.index for each in own if each.gpu), min(each.value for each in own)
         where = f" on {gpus_named(gpus)}" if gpus else ""
         seen = f"{figure.label}{where} is under the floor of {floor:g} {figure.unit}"
-        yield finding("criteria.floor", None, seen, involves=gpus, figure=name, lowest=lowest)
+        pci = own[0].gpu.pci if own[0].gpu and len(own) == 1 else None
+        evidence: dict[str, Any] = {"figure": name, "lowest": lowest, "measure": name, "needs": floor}
+        yield finding("criteria.floor", None, seen, involves=gpus, pci=pci, **evidence)
 
 
 def _unmeasured(node: Node, demands: Demands) -> Iterator[Finding]:

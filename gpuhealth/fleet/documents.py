@@ -3,14 +3,14 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gpuhealth.core.findings import Status, worst
+from gpuhealth.core.findings import Status, verdict, worst
 from gpuhealth.core.typed import typed
 from gpuhealth.reports.fleet.survey import FIGURES, Gpu, GpuIdentity, Item, Node
 from gpuhealth.reports.page import gpus_named
-from gpuhealth.validators.catalogue import finding
+from gpuhealth.validators.catalogue import entries_by_file, finding
 
 _HOST_SETTINGS = {"acs": "host.acs", "iommu": "host.iommu", "numa_balancing": "host.numa-balancing"}
 _FIGURES_OF = {
@@ -123,6 +123,7 @@ class Document:
     tests: list[Test] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     out_of_scope: list[GpuEntry] = field(default_factory=list)
+    silenced: list[Item] = field(default_factory=list)
 
 
 def parse(document: Any) -> Document:
@@ -237,15 +238,30 @@ def untested(node: Node, why: str, test: str = "run") -> Node:
     return node
 
 
+def _from_run(name: str, document: Document) -> Node:
+    """What earlier comparisons have left on record is set apart, since this run may disprove it."""
+    compared = entries_by_file()["fleet"]
+    stored = [replace(each, node=name) for each in document.findings if each.id in compared]
+    if stored:
+        own = [each for each in document.findings if each.id not in compared]
+        tests = [replace(x, status="pass") if x.name == "history" else x for x in document.tests]
+        document = replace(document, findings=own, tests=tests, verdict=verdict(x.status for x in tests))
+    node = from_report(name, document)
+    node.on_record = stored + [
+        replace(x, node=name, status="skip") for x in document.silenced if x.id in compared
+    ]
+    return node
+
+
 def from_whole_node(name: str, document: Document) -> Node:
     """As from_report, for a job that should have been given every GPU."""
-    node = from_report(name, document)
+    node = _from_run(name, document)
     if hidden := [gpu.index for gpu in document.out_of_scope]:
         untested(node, f"{gpus_named(hidden)}, which the job was not given")
     return node
 
 
 def from_part_of_node(name: str, document: Document) -> Node:
-    node = from_report(name, document)
+    node = _from_run(name, document)
     node.facts.pop("gpus", None)
     return node

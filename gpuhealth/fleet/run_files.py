@@ -5,15 +5,18 @@ import fcntl
 import gzip
 import json
 import os
+import re
+import shutil
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuhealth.core import hostlist
 from gpuhealth.core.errors import CannotRunError, UsageError
-from gpuhealth.core.paths import write_aside_and_rename
+from gpuhealth.core.paths import open_to_others, others_can_write, write_aside_and_rename
 from gpuhealth.core.plain import plain
 from gpuhealth.core.text import read_text
 from gpuhealth.core.typed import typed
@@ -22,7 +25,11 @@ from gpuhealth.reports.fleet.survey import Pair
 FORMAT_VERSION = 1
 
 _REQUEST = "run.json"
+_FINISHED = "finished"
 _LARGEST_FILE = 16 * 2**20
+_KEPT_RUNS = 20  # of each -r: so many finished ones, and as many that can be continued
+_OUR_NAME = re.compile(r"[0-9]{8}T[0-9]{6}Z-[0-9]+")
+_OUR_FILES = re.compile(r"run\.json|lock|finished|nodes(/.+\.json\.gz)?|pairs(/.+\+.+\.json)?")
 
 
 @dataclass
@@ -34,6 +41,7 @@ class Request:
     parameters: list[str] = field(default_factory=list)
     partitions: str | None = None
     gpus: dict[str, str] = field(default_factory=dict)  # as -i, for the nodes that test only some
+    are_named: bool = False  # the nodes, with -w
     id: str = field(default_factory=lambda: os.urandom(4).hex())  # in its jobs' names
 
 
@@ -41,7 +49,23 @@ def _home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "gpuhealth/fleet")
 
 
+def _remove_old_runs() -> None:
+    """Never one that is in progress, that was named, or that holds a file of the user's."""
+    counts = Counter[tuple[str, bool]]()
+    for directory in sorted((x.parent for x in _home().glob(f"*/{_REQUEST}")), reverse=True):
+        if not _OUR_NAME.fullmatch(directory.name) or directory.is_symlink():
+            continue
+        files = RunFiles(directory)
+        with contextlib.suppress(OSError, UsageError, CannotRunError):
+            counts[kind := (files.request().run, (directory / _FINISHED).exists())] += 1
+            inside = (str(each.relative_to(directory)) for each in directory.rglob("*"))
+            if counts[kind] > _KEPT_RUNS and all(map(_OUR_FILES.fullmatch, inside)):
+                with files.locked():
+                    shutil.rmtree(directory)
+
+
 def new_directory() -> Path:
+    _remove_old_runs()
     return _home() / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}"
 
 
@@ -89,8 +113,31 @@ class RunFiles:
                 pass
             yield
 
+    def keep(self) -> None:
+        """The user has named it, so it is theirs to remove."""
+        if _OUR_NAME.fullmatch(self.directory.resolve().name):
+            (self.directory / "named").touch()
+
+    def finish(self) -> None:
+        """Nothing is left for --continue to test."""
+        (self.directory / _FINISHED).touch()
+
+    @property
+    def is_roots_own(self) -> bool:
+        """Whether nobody else could have made up a result."""
+        parts = self.directory, *self.directory.rglob("*")
+        return not (open_to_others(self.directory.absolute()) or any(map(others_can_write, parts)))
+
     def keep_report(self, node: str, text: str) -> None:
-        write_aside_and_rename(self.directory / f"nodes/{node}.json.gz", gzip.compress(text.encode(), 3))
+        packed = gzip.compress(text.encode(), 3, mtime=int(time.time()))
+        write_aside_and_rename(self.directory / f"nodes/{node}.json.gz", packed)
+
+    def time_of_report(self, node: str) -> float:
+        """From gzip's header, which a copy of the directory keeps."""
+        path = self.directory / f"nodes/{node}.json.gz"
+        with gzip.GzipFile(path) as file:
+            file.peek(1)
+            return file.mtime or path.stat().st_mtime
 
     def reported(self, nodes: list[str]) -> list[str]:
         return [node for node in nodes if (self.directory / f"nodes/{node}.json.gz").exists()]
@@ -111,5 +158,6 @@ class RunFiles:
         found = []
         for path in sorted(self.directory.glob("pairs/*.json")):
             with contextlib.suppress(OSError, ValueError, RecursionError):
-                found.append(typed(Pair, json.loads(path.read_bytes())))
+                found.append(pair := typed(Pair, json.loads(path.read_bytes())))
+                pair.time = pair.time if 0 < (pair.time or 0) < 1e11 else path.stat().st_mtime
         return sorted((pair for pair in found if len(set(pair.nodes)) == 2), key=lambda pair: pair.round)

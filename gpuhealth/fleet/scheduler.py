@@ -1,6 +1,10 @@
-"""Runs tasks as exclusive Slurm jobs, a bounded number at once, and gives up on those that cannot run."""
+"""Runs tasks as exclusive Slurm jobs, a bounded number at once, and gives up on those that cannot run.
+
+A drained node's part of a task runs beside the job, with no allocation.
+"""
 
 import contextlib
+import itertools
 import math
 import os
 import time
@@ -10,7 +14,8 @@ from dataclasses import dataclass, field, replace
 
 from gpuhealth.core import hostlist
 from gpuhealth.core.config import Config
-from gpuhealth.fleet import cluster
+from gpuhealth.fleet import cluster, unallocated
+from gpuhealth.fleet.run_files import Request
 from gpuhealth.fleet.srun import Srun
 from gpuhealth.reports.wording import duration
 from gpuhealth.slurm.controller import Controller, ControllerError
@@ -29,6 +34,7 @@ class Task:
     arguments: tuple[str, ...]
     seconds: float
     alone: bool = False  # it may not share a job's request with others
+    loads: bool = True  # it needs the GPUs
 
 
 @dataclass(frozen=True)
@@ -45,29 +51,51 @@ class _Job:
 
     name: str
     tasks: list[Task]
-    srun: Srun
+    drained: tuple[str, ...]  # the nodes that it runs on with no allocation
+    sruns: list[Srun] = field(default_factory=list)  # one for the nodes in service, then one for the drained
+    relayed: int = 0
     nodes: list[str] = field(default_factory=list)  # once it has them
     given_at: float | None = None
     began_at: float | None = None
     is_queued: bool = False  # the controller has said so
 
     @property
+    def started_on(self) -> list[str]:
+        return [name for srun in self.sruns for name in srun.started_on]
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for srun in self.sruns for line in srun.lines]
+
+    @property
+    def has_ended(self) -> bool:
+        return any(srun.has_failed for srun in self.sruns) or all(srun.has_ended for srun in self.sruns)
+
+    def complaint(self) -> str:
+        return max(self.sruns, key=lambda srun: srun.has_failed).complaint()
+
+    def relay(self) -> None:
+        lines = [line for line in self.lines if line.startswith(RELAYED)]
+        for line, srun in itertools.product(lines[self.relayed :], self.sruns):
+            srun.tell(line)
+        self.relayed = len(lines)
+
+    @property
     def task(self) -> Task | None:
-        own = {*self.nodes, *self.srun.started_on}
+        own = {*self.nodes, *self.started_on}
         return next((x for x in self.tasks if len(self.tasks) == 1 or own.intersection(x.nodes)), None)
 
 
 class Scheduler:
     """A context manager, which takes back its jobs."""
 
-    def __init__(
-        self, config: Config, run: str, partitions: str | None, progress: Callable[[int, int], None]
-    ) -> None:
+    def __init__(self, config: Config, request: Request, progress: Callable[[int, int], None]) -> None:
         """`progress` is given the numbers of tasks that run and that wait."""
         self._config, self._settings = config, config.fleet
         self._controller: Controller = cluster.connect(config)
-        self._prefix, self._serial = f"gpuhealth-{run}-", 0
-        self._partitions = partitions and set(partitions.split(","))
+        self._prefix, self._serial = f"gpuhealth-{request.id}-", 0
+        self._partitions = request.partitions and set(request.partitions.split(","))
+        self._are_named = request.are_named
         self._progress = progress
         self._nodes = {node.name: node for node in self._controller.nodes()}
         self._began = time.monotonic()
@@ -82,12 +110,13 @@ class Scheduler:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for job in self._jobs:
-            job.srun.ask_to_stop()
+        sruns = [srun for job in self._jobs for srun in job.sruns]
+        for srun in sruns:
+            srun.ask_to_stop()
         if self._jobs:
             self._cancel_all()
-        for job in self._jobs:
-            job.srun.close()
+        for srun in sruns:
+            srun.close()
 
     def _queue(self) -> dict[str, list[str]]:
         """Each of our jobs' id, state and nodes, by name."""
@@ -101,10 +130,11 @@ class Scheduler:
                 self._controller.run("scancel", *ids)
 
     def _end(self, job: _Job) -> None:
-        if not job.srun.has_ended:
+        if not all(srun.has_ended for srun in job.sruns):
             with contextlib.suppress(ControllerError):
                 self._controller.run("scancel", f"--user={os.getuid()}", f"--name={job.name}")
-        job.srun.close()
+        for srun in job.sruns:
+            srun.close()
         self._jobs.remove(job)
 
     def _take_back(self, job: _Job) -> None:
@@ -124,31 +154,54 @@ class Scheduler:
         for name in task.nodes:
             if not (node := self._nodes.get(name)):
                 return Outcome(task, (), f"Slurm no longer knows {name}", [name])
-            if node.is_out or (cluster.is_dead(node) and self._has_had_time):
+            advice = unallocated.obstacle(node, self._are_named) if node.is_out else ""
+            if advice or (not node.is_out and cluster.is_dead(node) and self._has_had_time):
                 why = f"Slurm has it as {cluster.state_of(node)}" + f": {node.reason}" * bool(node.reason)
-                return Outcome(task, (), why, [name])
+                return Outcome(task, (), why + f". {advice}" * bool(advice), [name])
         return None if self._partitions_of(task) else Outcome(task, (), "no partition holds it", task.nodes)
 
     def _is_free(self, task: Task) -> bool:
         return all(name in self._nodes and cluster.is_free(self._nodes[name]) for name in task.nodes)
 
+    def _drained(self, task: Task) -> tuple[str, ...]:
+        return tuple(name for name in task.nodes if name in self._nodes and self._nodes[name].is_out)
+
     def _submit(self, tasks: list[Task]) -> None:
-        first, wanted = tasks[0], {name for task in tasks for name in task.nodes}
         self._serial += 1
-        name, gpus = f"{self._prefix}{self._serial}", min(self._nodes[each].gpus for each in wanted)
+        job = _Job(f"{self._prefix}{self._serial}", tasks, self._drained(tasks[0]))
+        if job.drained == tasks[0].nodes:
+            self._start_on_drained(job)
+        else:
+            self._ask_for_nodes(job)
+        self._jobs.append(job)
+
+    def _start_on_drained(self, job: _Job) -> None:
+        [task], count = job.tasks, len(job.drained)
+        options = ["--no-allocate", f"--nodelist={','.join(job.drained)}", f"--ntasks={count}"]
+        options += [f"--job-name={job.name}", "--kill-on-bad-exit=1"]
+        arguments = ("fleet", "unallocated", "--") * task.loads + task.arguments
+        job.sruns.append(
+            Srun(self._controller, self._config, options, arguments, announces_itself=task.loads)
+        )
+        job.given_at = job.given_at or time.monotonic()
+
+    def _ask_for_nodes(self, job: _Job) -> None:
+        tasks, first = job.tasks, job.tasks[0]
+        wanted = {name for task in tasks for name in task.nodes} - {*job.drained}
+        count, gpus = len(first.nodes) - len(job.drained), min(self._nodes[each].gpus for each in wanted)
         # No count of tasks: with one, --exclusive holds each task to a single CPU.
-        options = [f"--job-name={name}", f"--nodes={len(first.nodes)}", "--exclusive", "--mem=0"]
+        options = [f"--job-name={job.name}", f"--nodes={count}", "--exclusive", "--mem=0"]
         options += [f"--time={math.ceil((first.seconds + _GRACE_SECONDS) / 60)}", "--kill-on-bad-exit=1"]
         options += [
             f"--partition={','.join(self._partitions_of(first))}",
             *[f"--gres=gpu:{gpus}"] * (gpus > 0),
         ]
         if len(tasks) == 1:
-            options.append(f"--nodelist={','.join(first.nodes)}")
+            options.append(f"--nodelist={hostlist.fold(wanted)}")
         elif others := self._nodes.keys() - wanted:
             options.append(f"--exclude={hostlist.fold(others)}")
-        srun = Srun(self._controller, self._config, [*options, *self._settings.srun_options], first.arguments)
-        self._jobs.append(_Job(name, tasks, srun))
+        options += self._settings.srun_options
+        job.sruns.append(Srun(self._controller, self._config, options, first.arguments))
 
     def _fill_slots(self) -> None:
         """A job asks for any one node of its share, so that no node's turn waits behind a long job."""
@@ -157,12 +210,15 @@ class Scheduler:
         taken = {name for job in self._jobs for task in job.tasks for name in task.nodes}
         alike: dict[object, list[Task]] = defaultdict(list)
         for task in sorted(self._waiting, key=lambda each: not self._is_free(each)):
-            if task.alone or len(task.nodes) > 1:
+            drained = self._drained(task)
+            if not self._is_free(replace(task, nodes=drained)):  # Slurm would not make it wait
+                continue
+            if task.alone or drained or len(task.nodes) > 1:
                 alike[task].append(task)
             else:
                 node = self._nodes[task.nodes[0]]
                 alike[task.arguments, node.gpus, node.partitions].append(task)
-        count, submitted = len(self._waiting), set[Task]()
+        count, submitted = sum(map(len, alike.values())), set[Task]()
         for tasks in alike.values():
             shares = min(slots, len(tasks), math.ceil(slots * len(tasks) / count))
             for share in (tasks[start::shares] for start in range(shares)):
@@ -184,11 +240,11 @@ class Scheduler:
                 job.is_queued = state == "PENDING"
                 if state == "RUNNING" and job.given_at is None:
                     job.nodes, job.given_at = hostlist.expand(nodes), time.monotonic()
-        stuck = [x for x in self._jobs if x.is_queued and not x.srun.started_on and not x.srun.has_ended]
+        stuck = [x for x in self._jobs if x.is_queued and not x.started_on and not x.has_ended]
         taken = {name for job in self._jobs for task in job.tasks for name in task.nodes}
         ready = sum(self._is_free(task) and taken.isdisjoint(task.nodes) for task in self._waiting)
         for job in stuck:
-            if all(map(self._obstacle, job.tasks)):
+            if all(self._obstacle(x) or self._drained(x) != job.drained for x in job.tasks):
                 self._take_back(job)
             elif ready and not any(map(self._is_free, job.tasks)):  # its slot is better used
                 self._take_back(job)
@@ -203,20 +259,25 @@ class Scheduler:
         return f"its job did not begin within {duration(limit)} of having the node" * is_late
 
     def _tend(self, job: _Job) -> Iterator[Outcome]:
-        has_ended, now = job.srun.has_ended, time.monotonic()
-        for line in job.srun.new_lines():
-            if line.startswith(RELAYED):
-                job.srun.tell(line)
-        if job.srun.started_on and job.given_at is None:  # the controller may be away
+        has_ended, now = job.has_ended, time.monotonic()
+        for srun in job.sruns:
+            srun.new_lines()
+        if job.started_on and job.given_at is None:  # the controller may be away
             job.given_at = now
-        if len(job.srun.started_on) >= len(job.tasks[0].nodes) and job.began_at is None:
-            job.began_at = now
-        if not (complaint := job.srun.complaint() if has_ended else self._overdue(job, now)):
+        if len(job.started_on) >= len(job.tasks[0].nodes):
+            job.began_at = job.began_at or now
+            job.relay()
+        elif job.drained and len(job.sruns) == 1 and {*job.started_on} - {*job.drained} and not has_ended:
+            self._start_on_drained(job)  # now that its partner is there
+        if not (complaint := job.complaint() if has_ended else self._overdue(job, now)):
             return
         self._end(job)
-        if task := job.task:
+        if unallocated.IN_SERVICE in job.lines:
+            self._waiting += job.tasks
+            self._look()
+        elif task := job.task:
             self._waiting += [each for each in job.tasks if each is not task]
-            yield Outcome(task, job.srun.lines, complaint, sorted({*task.nodes} - {*job.srun.started_on}))
+            yield Outcome(task, job.lines, complaint, sorted({*task.nodes} - {*job.started_on}))
         else:  # which node let it down is not known, so each is asked for by name
             self._waiting += [replace(each, alone=True) for each in job.tasks]
 
@@ -238,7 +299,7 @@ class Scheduler:
         """One outcome for each task."""
         self._waiting, active_at, looked_at, is_news = list(tasks), time.monotonic(), -math.inf, True
         while self._waiting or self._jobs:
-            for job in list(self._jobs):
+            for job in (each for each in list(self._jobs) if each in self._jobs):
                 for outcome in self._tend(job):
                     active_at = time.monotonic()
                     yield outcome

@@ -16,7 +16,7 @@ _SPREADS = 6  # by chance, once in a billion values
 _HIGHEST_MARK = 0.95
 _DEVIATIONS_PER_MAD = 1.4826
 # These take two nodes, so only the finding that the pairs gave can say which is slow.
-_OF_PAIRS = {"network_gbps": "network.slow", "nvlink_gbps": "network.nvlink"}
+OF_PAIRS = {"network_gbps": "network.slow", "nvlink_gbps": "network.nvlink"}
 
 
 class Sample(NamedTuple):
@@ -58,6 +58,8 @@ def _report(slow: Sequence[tuple[Sample, Distribution]], limits: Speed) -> None:
         seen,
         status=status,
         figure=worst.figure,
+        measure=worst.figure,
+        needs=limits.fail_below * among.median,
         speed=worst.value,
         median=among.median,
         spread=among.spread,
@@ -78,10 +80,10 @@ def judge(nodes: Sequence[Node], limits: Speed) -> list[Distribution]:
         group = groups[kind, figure]
         distributions.append(among := _describe(kind, figure, group, limits))
         for sample in group if len(group) > 1 else ():
-            if figure not in _OF_PAIRS:
+            if figure not in OF_PAIRS:
                 sample.node.tests.setdefault("speed", "pass")
-            if figure in _OF_PAIRS:
-                status = next((x.status for x in sample.node.findings if x.id == _OF_PAIRS[figure]), None)
+            if figure in OF_PAIRS:
+                status = next((x.status for x in sample.node.findings if x.id == OF_PAIRS[figure]), None)
             elif sample.value < among.mark:
                 status = "fail" if sample.value < limits.fail_below * among.median else "warn"
                 slow[id(sample.gpu or sample.node)].append((sample, among))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import subprocess
 import tempfile
 import time
@@ -14,9 +15,10 @@ from gpuhealth.core.errors import CannotRunError
 from gpuhealth.slurm.commands import GPUHEALTH
 from gpuhealth.slurm.controller import Controller
 
+STARTED = "gpuhealth-started-on "
+
 _LARGEST_OUTPUT = 16 * 2**20
-_STARTED = "gpuhealth-started-on "
-_ANNOUNCE = f'echo "{_STARTED}$SLURMD_NODENAME"; exec "$@"'
+_ANNOUNCE = f'echo "{STARTED}$SLURMD_NODENAME"; exec "$@"'
 _STOP_SECONDS = 3
 _FOR_OTHER_USERS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 
@@ -26,7 +28,7 @@ def _environment(controller: Controller) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("SLURM_", "SRUN_")) or name.startswith("SLURM_CONF")
+        if not name.startswith(("SLURM_", "SRUN_", "SBATCH_")) or name.startswith("SLURM_CONF")
     }
     return kept | ({"SLURM_CONF": controller.site.conf} if controller.site.conf else {})
 
@@ -40,6 +42,35 @@ def _identity(controller: Controller, owner: tuple[int, int] | None) -> dict[str
     return {"env": harmless, "user": owner[0], "group": owner[1], "extra_groups": [], "cwd": "/"}
 
 
+def queue(controller: Controller, config: Config, node: str, arguments: Sequence[str]) -> str:
+    """A small batch job that goes before any other on the node, however long it must wait. Returns its id."""
+    [partitions] = (",".join(each.partitions) for each in controller.nodes() if each.name == node)
+    options = ["--job-name=gpuhealth-record", f"--nodelist={node}", f"--partition={partitions}", "--nodes=1"]
+    options += [
+        "--mem=512M",
+        "--time=5",
+        "--priority=TOP",
+        "--chdir=/",
+        f"--output={os.devnull}",
+        "--parsable",
+    ]
+    script = f"#!/bin/sh\nexec {shlex.join([*(config.fleet.command or GPUHEALTH), *arguments])}\n"
+    try:
+        done = subprocess.run(
+            [controller.path("sbatch"), *options, *config.fleet.srun_options],
+            input=script,
+            capture_output=True,
+            text=True,
+            timeout=config.slurm.controller_timeout,
+            env=_environment(controller),
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CannotRunError(str(error)) from None
+    if done.returncode:
+        raise CannotRunError(done.stderr.strip().rpartition("\n")[2][:300])
+    return done.stdout.strip()
+
+
 class Srun:
     def __init__(
         self,
@@ -48,6 +79,7 @@ class Srun:
         options: Sequence[str],
         arguments: Sequence[str],
         owner: tuple[int, int] | None = None,
+        announces_itself: bool = False,
     ) -> None:
         """`arguments` are gpuhealth's. `owner` is the user and group of the job that a step joins."""
         self._output, self._errors = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
@@ -55,7 +87,8 @@ class Srun:
         self.lines: list[str] = []
         self.started_on: list[str] = []
         usual = "--quiet", "--mpi=none", "--cpu-bind=none", "--chdir=/"
-        task = "/bin/sh", "-c", _ANNOUNCE, "sh", *(config.fleet.command or GPUHEALTH), *arguments
+        announce = () if announces_itself else ("/bin/sh", "-c", _ANNOUNCE, "sh")
+        task = *announce, *(config.fleet.command or GPUHEALTH), *arguments
         try:
             self._process = subprocess.Popen(
                 [controller.path("srun"), *usual, *options, *task],
@@ -74,13 +107,17 @@ class Srun:
     def has_ended(self) -> bool:
         return self._process.poll() is not None or os.fstat(self._output.fileno()).st_size > _LARGEST_OUTPUT
 
+    @property
+    def has_failed(self) -> bool:
+        return self.has_ended and self._process.poll() != 0
+
     def new_lines(self) -> list[str]:
         size = min(os.fstat(self._output.fileno()).st_size, _LARGEST_OUTPUT)
         data = os.pread(self._output.fileno(), size - self._read, self._read)
         whole = data[: data.rfind(b"\n") + 1]
         self._read += len(whole)
         lines = whole.decode(errors="replace").split("\n")[:-1]
-        self.started_on += [line.removeprefix(_STARTED) for line in lines if line.startswith(_STARTED)]
+        self.started_on += [line.removeprefix(STARTED) for line in lines if line.startswith(STARTED)]
         self.lines += lines
         return lines
 

@@ -28,11 +28,13 @@ class Explainer:
         clears = catalogue.with_usual(entry.clears, of_gpu=False)
         test = _OF_LOAD_TESTS if of_load else "`gpuhealth diag -r 2`"
         is_stored = not (entry.status == "unknown" and {"recovery", "test"} & set(clears))
+        drains = entry.status == "fail" and entry.blame == "hardware"
+        is_stored &= drains or id not in catalogue.entries_by_file()["fleet"]
         return {
             "id": id,
             "status": entry.status,
             "blame": "none" if entry.status == "unknown" else entry.blame,
-            "drain": entry.status == "fail" and entry.blame == "hardware",
+            "drain": drains,
             "action": entry.action,
             "seen": entry.seen,
             "meaning": entry.meaning,

@@ -10,6 +10,7 @@ _CLEARS = {
     "recovery": "recovery",
     "reset": "a reset",
     "reboot": "a reboot",
+    "fleet": "a pass of the same test in root's `gpuhealth fleet diag`",
     "serial": "a new serial",
     "person": "a person",
 }

@@ -27,6 +27,7 @@ def test_five_faults_among_eight_nodes_are_named_and_nothing_else():
         run = fleet.gpuhealth(*readme.command("gpuhealth", "fleet", "diag")[1:], "--parallel=4", "--json")
         slow = {id: {("node1", 1)} for id in ("speed.gemm", "speed.memory", "speed.stress")}
         standing = slow | {
+            "network.slow": {("node5", None)},
             "fleet.differs": {("node2", None)},
             "port.slow": {("node5", None)},
             "sdc.unit-mismatch": {("node6", 0)},
@@ -66,8 +67,12 @@ def test_five_faults_among_eight_nodes_are_named_and_nothing_else():
         assert fleet.drained() == reasons
         resumed = fleet.gpuhealth("fleet", "resume", "--json").json["nodes"]
         assert [each["outcome"] for each in resumed] == ["resumed", "not ours", "kept", "kept", "kept"]
-        assert fleet.gpuhealth("fleet", "resume", "-w", "node7").status == 0
-        assert fleet.gpuhealth("fleet", "resume", "--force", "-w", "node[4,6]").status == 0
+        waited = fleet.gpuhealth("fleet", "resume", "-w", "node7", "--wait=0.1")
+        assert (waited.status, fleet.drained()["node7"].startswith("gpuhealth: returning: xid.79")) == (
+            3,
+            True,
+        )
+        assert fleet.gpuhealth("fleet", "resume", "--force", "-w", "node[4,6-7]").status == 0
         assert fleet.drained() == {name: reasons[name] for name in ("node4", "node8")}
 
 

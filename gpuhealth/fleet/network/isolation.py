@@ -112,6 +112,9 @@ class Verdicts:
             partners=partners,
             bus_gbps=[each.lane.bus_gbps for each in trials],
             usual_gbps=shown.usual,
+            measure=f"{self._path}_gbps",
+            lane=position,
+            needs=self._limits.fail_below * shown.usual,
         )
 
     def _doubts(self) -> Iterator[tuple[str, Finding]]:

@@ -107,9 +107,10 @@ def _with_toolkit(config: Config, gpus: Sequence[Gpu]) -> Config:
 
 
 class _Side:
-    def __init__(self, config: Config, parameters: Parameters) -> None:
+    def __init__(self, config: Config, parameters: Parameters, pair: Sequence[str]) -> None:
         self._config, self._parameters = config, parameters
-        self._node, self._side = os.environ["SLURMD_NODENAME"], int(os.environ["SLURM_PROCID"])
+        self._node = os.environ["SLURMD_NODENAME"]
+        self._side = pair.index(self._node)
         self._seed = int.from_bytes(os.urandom(4), "little")
 
     def say(self, **news: object) -> None:
@@ -144,13 +145,13 @@ class _Side:
         return 0
 
 
-def run(config: Config, parameters: Parameters, nvlink: bool) -> int:
+def run(config: Config, parameters: Parameters, nvlink: bool, pair: Sequence[str]) -> int:
     """A status other than 0 has srun end the other task."""
-    if os.environ.get("SLURM_NTASKS") != "2":
+    if len(pair) != 2 or os.environ.get("SLURMD_NODENAME") not in pair:
         raise UsageError("This is one side of `gpuhealth fleet diag -r network`, which starts it.")
     # Left to itself NCCL takes NVLink within a rack, and the network would go untested.
     os.environ["NCCL_MNNVL_ENABLE"] = str(int(nvlink))
-    side = _Side(config, parameters)
+    side = _Side(config, parameters, pair)
     try:
         gpus = _fit_gpus(config)
         with locks.exclusive(gpus):

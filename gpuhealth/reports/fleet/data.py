@@ -18,8 +18,8 @@ _OF_A_GPU = ("pci", "model", "serial", "uuid")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def _without(record: object, name: str) -> dict[str, Any]:
-    return {key: value for key, value in vars(record).items() if key != name}
+def _without(record: object, *names: str) -> dict[str, Any]:
+    return {key: value for key, value in vars(record).items() if key not in names}
 
 
 def as_json(survey: Survey) -> str:
@@ -39,7 +39,7 @@ def as_json(survey: Survey) -> str:
         "distributions": [_without(x, "values") | {"count": len(x.values)} for x in survey.distributions],
         "changes": survey.changes,
         "pairs": survey.pairs,
-        "nodes": [_without(node, "findings") for node in survey.nodes],
+        "nodes": [_without(node, "findings", "on_record") for node in survey.nodes],
     }
     return json.dumps(document, default=vars)  # with no indent, which would be several times slower
 

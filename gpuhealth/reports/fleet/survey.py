@@ -70,6 +70,7 @@ class Item:
     remedy: str = ""
     evidence: dict[str, Any] = field(default_factory=dict)
     first_seen: float | None = None
+    record: str = ""  # its name in the node's store, if it is stored
 
     @classmethod
     def of(cls, finding: Finding) -> "Item":
@@ -117,6 +118,7 @@ class Node:
     figures: dict[str, float] = field(default_factory=dict)
     tests: dict[str, Status] = field(default_factory=dict)
     findings: list[Item] = field(default_factory=list)
+    on_record: list[Item] = field(default_factory=list)  # from earlier comparisons, and not yet counted
 
     @property
     def model(self) -> str:
@@ -139,6 +141,13 @@ class Node:
         self.findings.append(item)
         self.mark(test, item.status)
         return item
+
+    def recall(self, item: Item) -> None:
+        """Count a finding that is on record."""
+        self.findings.append(item)
+        self.mark("history", item.status)
+        for gpu in (each for each in self.gpus if each.index in (item.gpu, *item.involves)):
+            gpu.verdict = worst((gpu.verdict, item.status))
 
 
 @dataclass(frozen=True)
@@ -188,12 +197,13 @@ class Pair:
     lanes: list[Lane] = field(default_factory=list)
     ports: dict[str, list[str]] = field(default_factory=dict)  # by node: the nearest to each GPU
     path: Literal["network", "nvlink"] = "network"  # nvlink: between two nodes of one NVLink domain
+    time: float | None = None  # when it ended
 
 
 @dataclass
 class Survey:
     title: str
-    time: float
+    time: float  # of the latest result
     nodes: list[Node]
     seed: int | None = None
     findings: list[Item] = field(default_factory=list)  # those of no one node

@@ -1,4 +1,5 @@
-# Findings of the commands that span nodes. They are reported and never stored. gpu.yaml explains the keys.
+# Findings of the commands that span nodes. Root's `fleet diag` stores on a node the failures that are
+# the hardware's, and the rest are only reported. gpu.yaml explains the keys.
 
 fleet.no-answer:
   status: unknown
@@ -49,14 +50,14 @@ fleet.slow:
   status: fail
   action: inspect
   seen: A GPU is slower than the others of its model on all nodes
-  clears: test
+  clears: fleet
   meaning: A job runs at the pace of its slowest GPU.
   remedy: Compare its clocks, power limit and temperature with the others' in `gpuhealth status`, then reset it through `gpuhealth agent release`.
 fleet.digest-mismatch:
   status: fail
   action: inspect
   seen: With one seed and the same software, a GPU's results differ from most others'
-  clears: test
+  clears: person
   meaning: Jobs on this GPU may be silently corrupted.
   remedy: Keep jobs off it, and repeat the run with `-r sdc -p sdc.seed={seed}`. If it differs again, return it.
 fleet.digest-undecided:
@@ -70,8 +71,8 @@ baseline.slower:
   status: fail
   action: inspect
   seen: A GPU, or a whole model, is slower than in the baseline
-  clears: test
-  meaning: Something has changed since the baseline was saved.
+  clears: fleet
+  meaning: Something has changed since the baseline was saved. The fall of a whole model drains nothing.
   remedy: Look at the versions and settings that changed, which this report lists.
 
 criteria.inventory:
@@ -84,11 +85,10 @@ criteria.inventory:
   remedy: Have it put right, or correct the criteria.
 criteria.floor:
   status: fail
-  blame: none
   action: inspect
   seen: A figure is under the criteria's floor
-  clears: test
-  meaning: When every node misses it, settings or software are the usual cause.
+  clears: fleet
+  meaning: Where more than a third of its like miss it too, settings, software or the floor are the usual cause, and nothing is drained.
   remedy: Check power limits, clocks and library versions.
 criteria.unmeasured:
   status: unknown
@@ -101,28 +101,28 @@ network.slow:
   status: fail
   action: inspect
   seen: An all-reduce is slow with two partners that are fast with others
-  clears: test
+  clears: fleet
   meaning: Every job that spans this node runs at its pace.
   remedy: Check the port's rate, errors and PCIe link, then its cable and the switch's port.
 network.wrong:
   status: fail
   action: inspect
   seen: An all-reduce is wrong with two partners that are right with others
-  clears: test
+  clears: fleet
   meaning: Gradients summed over this node will be silently wrong on every rank.
   remedy: Keep jobs off it. Run `gpuhealth diag -r 3` there, and if that passes, replace the network card.
 network.broken:
   status: fail
   action: inspect
   seen: An all-reduce hangs or fails with two partners that work with others
-  clears: test
+  clears: fleet
   meaning: Jobs that span this node will hang or crash.
   remedy: Run `gpuhealth diag` there, and repeat this test with NCCL_DEBUG=WARN set.
 network.nvlink:
   status: fail
   action: inspect
   seen: An all-reduce over a rack's NVLink is slow, wrong or broken with two partners that pass with others
-  clears: test
+  clears: fleet
   meaning: Jobs that span this node within its rack will be slow, wrong or unable to start.
   remedy: Run `gpuhealth diag -r 3` there, and check its IMEX daemon and channel and the rack's NVLink switches.
 network.unexplained:
