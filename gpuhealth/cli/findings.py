@@ -1,5 +1,6 @@
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,16 @@ from gpuhealth.cli.common import Parsed, config_option, emit, json_option, stric
 from gpuhealth.core import config
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import UsageError, suggest
-from gpuhealth.core.findings import exit_status
+from gpuhealth.core.findings import Finding, exit_status
 from gpuhealth.core.plain import plain
 from gpuhealth.core.schema import parse_seconds
 from gpuhealth.core.text import printable
+from gpuhealth.devices.amd.source import AmdSource
+from gpuhealth.devices.host import pci
+from gpuhealth.devices.nvidia.source import NvidiaSource
 from gpuhealth.reports import records
 from gpuhealth.reports.json_format import SCHEMA
+from gpuhealth.validators.catalogue import finding
 from gpuhealth.validators.explanations import Explanations
 from gpuhealth.validators.ledger.desk import Desk
 
@@ -48,10 +53,22 @@ def command(
         if everything or gpus:
             raise UsageError(f"Put the options after `{context.invoked_subcommand}`.")
         return 0
-    desk = Desk(config.load(config_path))
+    desk = Desk(settings := config.load(config_path))
     items = [each for each in desk.items(gpus) if everything or each.record.closed is None]
-    emit((records.render_json if as_json else records.render)(desk, items))
-    return exit_status(desk.verdict(items), strict)
+    doubts = desk.doubts or _if_no_gpu_node(desk, settings)
+    emit((records.render_json if as_json else records.render)(desk, items, doubts))
+    return exit_status(records.verdict(desk, items, doubts), strict)
+
+
+def _if_no_gpu_node(desk: Desk, settings: Config) -> list[Finding]:
+    """On a login node, a pass would be taken for the cluster's."""
+    book, devices = desk.ledger.book(), pci.gpu_like_devices()
+    if book.records or book.results or any(x.value for name, x in book.marks.items() if "seats" in name):
+        return []
+    if any(x.has_driver() or any(map(x.is_gpu, devices)) for x in (AmdSource(settings), NvidiaSource())):
+        return []
+    found = finding("node.no-gpu", None, "This machine has no GPU, and the record is its own")
+    return [replace(found, remedy="Run `gpuhealth fleet status` for the cluster, or run this on a GPU node.")]
 
 
 def _given(name: str) -> Any:
