@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from gpuhealth.slurm import notes
 from gpuhealth.store import allocations
 from gpuhealth.store.allocations import Allocation
 
@@ -11,6 +12,10 @@ class Hooks:
     def __init__(self) -> None:
         self._directory = str(allocations.directory())
         self._versions: dict[str, tuple[int, int, int]] = {}
+        # An earlier release left these open to all, and quick.py uses them as they are.
+        for name, mode in {"jobs": 0o700, "hooks.log": 0o600, "hooks.old": 0o600}.items():
+            with contextlib.suppress(OSError):
+                notes.path(name).chmod(mode)
 
     def __contains__(self, job: str) -> bool:
         return job in self._versions

@@ -153,7 +153,7 @@ METRICS = (
     Metric(
         "job_info",
         _USE,
-        "1 for each job, or user outside a job, on a GPU.",
+        "1 for each job, or user outside a job, on a GPU. Only a known caller gets `user`.",
         lambda state: ((*_use(state, each), 1) for each in state.uses),
     ),
     Metric(

@@ -6,11 +6,11 @@ from dataclasses import replace
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.readings import Absent
 from gpuhealth.core.redaction import redacted
+from gpuhealth.core.scrubbing import shortened_path
 from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.model import Gpu, Process, updated
 from gpuhealth.exporters.identity import Viewer
 from gpuhealth.exporters.state import NodeState, Use
-from gpuhealth.reports.bundle.scrubbing import shortened_path
 
 # The members of NodeState that name no user or process, and quote no log or program.
 _PUBLIC = (

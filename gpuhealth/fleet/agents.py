@@ -86,6 +86,7 @@ class Agents:
         self._tls: ssl.SSLContext | None = None
         self._authorisation = ""
         self._credentials = Credentials(config.slurm)
+        self.withheld: dict[str, str] = {}  # why a node has given only a part of its status
         if settings.tls:
             try:
                 self._tls = ssl.create_default_context(cafile=settings.ca_file)
@@ -143,6 +144,8 @@ class Agents:
                     got = await self._get(node, path, lookups)
                 if isinstance(got, Silence) and got.status == 403:
                     got = Silence(self._credentials.explained(got.why), got.status)
+                elif isinstance(got, dict) and got.get("withheld"):
+                    self.withheld[node.name] = self._credentials.explained(str(got["withheld"])[:300])
                 answers[node.name] = got if isinstance(got, Silence) else read(node.name, got)
             except (ValueError, RecursionError, OverflowError, http.client.HTTPException):
                 answers[node.name] = Silence(

@@ -9,6 +9,7 @@ from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.findings import Action
 from gpuhealth.core.hostlist import fold
+from gpuhealth.core.redaction import WITHHELD
 from gpuhealth.fleet import cluster, documents, domains, drift
 from gpuhealth.fleet.agents import Agents, Silence
 from gpuhealth.reports.fleet.survey import Item, Node, Survey
@@ -69,7 +70,8 @@ def _add_slurms_word(node: Node, listed: controller.Node) -> None:
 
 def gather(config: Config, listed: Sequence[controller.Node]) -> Survey:
     awake = [each for each in listed if each.is_out or not cluster.is_asleep(each)]
-    answers = Agents(config).ask(
+    agents = Agents(config)
+    answers = agents.ask(
         awake, "/v1/status", lambda name, reply: documents.from_status(name, documents.parse(reply))
     )
     survey = Survey("gpuhealth fleet status", time.time(), [])
@@ -79,6 +81,9 @@ def gather(config: Config, listed: Sequence[controller.Node]) -> Survey:
         _add_slurms_word(survey.nodes[-1], each)
     if asleep := [each.name for each in listed if each.name not in answers]:
         survey.notes.append(f"Powered down by Slurm, and not asked: {fold(asleep)}.")
+    partial = (x.name for x in survey.nodes if any(WITHHELD in each.evidence for each in x.findings))
+    if why := {name: agents.withheld[name] for name in partial if name in agents.withheld}:
+        survey.notes.append(f"Details from {fold(why)} are withheld, since {next(iter(why.values()))}.")
     drift.judge(survey.nodes)
     domains.judge(survey.nodes)
     return survey

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuhealth.core.paths import run_directory, write_aside_and_rename
+from gpuhealth.core.redaction import redacted_entry
 from gpuhealth.core.slurm_settings import Slurm
 from gpuhealth.slurm import quick
 
@@ -17,6 +18,8 @@ def outline(gpus: Iterable[Mapping[str, Any]]) -> str:
 
 
 def publish(document: Mapping[str, Any], boot: str, settings: Slurm, config_signature: str) -> None:
+    """Every user can read it."""
+    document = {**document, "findings": list(map(redacted_entry, document.get("findings", ())))}
     tests = (",".join(map(str, (x.min_nodes, x.min_gpus, *x.partitions))) for x in settings.prolog_tests)
     facts = {
         "boot": boot,

@@ -62,6 +62,7 @@ def log(text: str) -> None:
         if file.exists() and file.stat().st_size > _LOG_BYTES:
             file.replace(file.with_suffix(".old"))
         with file.open("a") as opened:
+            os.fchmod(opened.fileno(), 0o600)  # it tells how each job went
             opened.write(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {text}\n")
 
 

@@ -77,7 +77,7 @@ def _turn_away(steward: Steward, job: str, why: str) -> bool:
 def run(config: Config, job: str) -> str:
     """Why the job must not run here, if the node is drained for it. Raises CannotRunError."""
     steward, environment, limit = Steward(config), dict(os.environ), config.slurm.hook_timeout
-    allocations.directory().mkdir(parents=True, exist_ok=True)
+    allocations.make_directory()
     quick.write_allocation(str(notes.path("")), None, environment)
     is_free = gpu_tests.stop(limit / 2)
     found = assessment.assess(limit / 2)

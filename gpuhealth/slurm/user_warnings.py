@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
+from gpuhealth.core.redaction import redacted_entry
 from gpuhealth.core.text import printable
 from gpuhealth.slurm import notes
 
@@ -16,7 +17,7 @@ def publish(findings: Iterable[dict[str, Any]]) -> None:
     own.sort(key=lambda each: each["status"] != "fail")
     text = "".join(
         f"{each['status'].upper()} {printable(each['summary'])} See `gpuhealth explain {each['id']}`.\n"
-        for each in own[:_MOST_WARNINGS]
+        for each in map(redacted_entry, own[:_MOST_WARNINGS])
     )
     with contextlib.suppress(OSError):
         if text != (notes.read("warnings") or ""):

@@ -27,6 +27,12 @@ def directory() -> Path:
     return run_directory() / "slurm/jobs"
 
 
+def make_directory() -> None:
+    """Closed to others, since its files name the jobs' users."""
+    directory().mkdir(parents=True, exist_ok=True)
+    directory().chmod(0o700)
+
+
 def parse(job: str, text: str) -> Allocation:
     """A later line outranks an earlier one, so that a hook need only append."""
     facts = dict(line.partition(" ")[::2] for line in text.split("\n")[:-1])
@@ -70,6 +76,6 @@ def read_all() -> list[Allocation]:
 
 
 def add(job: str, **facts: object) -> None:
-    directory().mkdir(parents=True, exist_ok=True)
+    make_directory()
     with (directory() / job).open("a") as file:
         file.write("".join(f"{key} {' '.join(str(value).split())}\n" for key, value in facts.items()))

@@ -1,8 +1,8 @@
 """Keeps the book through kills, full disks and damage. Any call may block, as its disk may.
 
-The database has a copy beside it, which is written first. The copy is what other users read, and what
-restores a damaged database. What the disk will not take waits in the run directory, and its failures also in
-the reserve, since a reboot empties that directory.
+The database has a copy beside it, which is written first and restores a damaged database. What the disk will
+not take waits in the run directory, and its failures also in the reserve, since a reboot empties that
+directory. Other users read the public part of the copy, and of what waits.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from gpuhealth.core.paths import private_run_directory, run_directory, write_asi
 from gpuhealth.store import encoding, reserve
 from gpuhealth.store.book import Book, Change, merge
 from gpuhealth.store.encoding import Damaged, LaterFormat
+from gpuhealth.store.public_book import public_part
 
 _LOCK_SECONDS = 3
 # The lock's size is a note that even a full disk takes.
@@ -50,6 +51,10 @@ def database_path() -> Path:
 
 def copy_path() -> Path:
     return directory() / "findings.json"
+
+
+def public_path(whole: Path) -> Path:
+    return whole.with_suffix(".public.json")
 
 
 def _reserve_path() -> Path:
@@ -88,9 +93,7 @@ def keep_unsaved(book: Book) -> None:
     """It does not touch the store's disk."""
     with contextlib.suppress(OSError, CannotRunError):
         make_readable_directory(_unsaved_path().parent)
-        write_aside_and_rename(
-            _unsaved_path(), encoding.to_bytes(merge(_salvage(_unsaved_path) or Book(), book))
-        )
+        _write_file(_unsaved_path(), merge(_salvage(_unsaved_path) or Book(), book))
 
 
 def make_readable_directory(place: Path) -> None:
@@ -106,6 +109,27 @@ def _read_file(path: Path) -> Book | None:
         return None
 
 
+def _read_as_permitted(path: Path) -> Book | None:
+    try:
+        return _read_file(path)
+    except PermissionError:
+        return _read_file(public_path(path))
+
+
+def _write_file(path: Path, book: Book, durable: bool = False) -> None:
+    write_aside_and_rename(path, encoding.to_bytes(book), durable, mode=0o600)
+    write_aside_and_rename(public_path(path), encoding.to_bytes(public_part(book)))
+
+
+def _is_published(book: Book) -> bool:
+    """Not after a kill or a power cut between the two writes, nor in an earlier release's store."""
+    try:
+        is_private = not copy_path().stat().st_mode & 0o077
+        return is_private and public_path(copy_path()).read_bytes() == encoding.to_bytes(public_part(book))
+    except OSError:
+        return False
+
+
 def _salvage(path: Callable[[], Path]) -> Book | None:
     with contextlib.suppress(Damaged, LaterFormat, OSError, CannotRunError):
         return _read_file(path())
@@ -114,9 +138,11 @@ def _salvage(path: Callable[[], Path]) -> Book | None:
 
 def read_copy() -> Outcome:
     """For a user who may not write. It takes no lock."""
-    unsaved = _salvage(lambda: _unsaved_path(roots=True)) or Book()
+    unsaved = Book()
+    with contextlib.suppress(Damaged, LaterFormat, OSError):
+        unsaved = _read_as_permitted(_unsaved_path(roots=True)) or unsaved
     try:
-        book = _read_file(copy_path())
+        book = _read_as_permitted(copy_path())
         if book is None and os.path.exists(database_path()):
             raise Damaged("it is missing, until root next uses the store")
     except (Damaged, LaterFormat, OSError) as error:
@@ -150,9 +176,9 @@ def _locked() -> Iterator[int]:
 
 
 def _write_copy(book: Book, durable: bool = True) -> None:
-    for left_by_a_kill in directory().glob(f".{copy_path().name}.*"):
+    for left_by_a_kill in directory().glob(f".{copy_path().stem}.*"):
         left_by_a_kill.unlink()
-    write_aside_and_rename(copy_path(), encoding.to_bytes(book), durable)
+    _write_file(copy_path(), book, durable)
 
 
 def _commit(change: Change, copy: Book | None, *more: Book | None) -> Book:
@@ -163,7 +189,7 @@ def _commit(change: Change, copy: Book | None, *more: Book | None) -> Book:
         book = merge(change(merge(stored, *filter(None, (copy, *more)))))
         # Marks alone are not worth a wait for the disk. Old ones only make a reader go over old ground.
         matters = replace(book, marks=stored.marks) != stored
-        if book != copy:
+        if book != copy or not _is_published(book):
             _write_copy(book, durable=matters)
         if matters:
             database.write(store, book)
@@ -216,6 +242,7 @@ def _update_locked(change: Change, report: Callable[[Damage], Book], lock: int) 
     if note != _MADE:
         os.ftruncate(lock, _MADE)
     with contextlib.suppress(OSError, CannotRunError):
+        public_path(_unsaved_path()).unlink(missing_ok=True)
         _unsaved_path().unlink()
     reserve.write(_reserve_path(), Book())
     return book

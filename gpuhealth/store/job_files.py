@@ -1,15 +1,16 @@
-"""The jobs' summaries on disk: one file each, which every user can read. Any call may block."""
+"""The jobs' summaries on disk: one file each, for us and the job's owner alone. Any call may block."""
 
 import contextlib
+import json
 import os
 import re
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from gpuhealth.core.errors import CannotRunError, UsageError
+from gpuhealth.core.errors import CannotRunError, UsageError, WithheldError
 from gpuhealth.core.paths import write_aside_and_rename
-from gpuhealth.store import allocations, files, job_summary
+from gpuhealth.store import access_list, allocations, files, job_summary
 from gpuhealth.store.allocations import Allocation
 from gpuhealth.store.encoding import Damaged, LaterFormat
 from gpuhealth.store.job_summary import Run
@@ -19,6 +20,7 @@ MOST_RUNS = 5
 KEPT_SECONDS = 30 * 86400
 _PRUNE_SECONDS = 600
 _LARGEST_BYTES = 2**22
+_DIRECTORY_MODE = 0o711
 _ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z_-]{0,63}")  # Slurm's number or SLUID, or a pod's UID
 
 
@@ -47,6 +49,10 @@ def read(job: str) -> list[Run]:
         return job_summary.from_bytes(_content(path(job)))
     except (FileNotFoundError, NotADirectoryError):
         return []
+    except PermissionError:
+        raise WithheldError(
+            f"Job {job}: Its record is withheld, since no agent runs here to say who may see it."
+        ) from None
     except Damaged as error:
         raise CannotRunError(f"{path(job)} is damaged: {error}.") from None
     except (LaterFormat, OSError) as error:
@@ -61,8 +67,29 @@ def salvage(job: str) -> list[Run]:
         return []
 
 
+def _let_owner_read(file: Path, users: set[str]) -> None:
+    """Nobody, if the id has come round again for another user."""
+    if len(users) == 1:
+        access_list.let_read(file, users.pop())
+
+
+def _close_old_files() -> None:
+    """Earlier releases left them open to all. If this is cut short, the next call goes on."""
+    if directory().stat().st_mode & 0o777 == _DIRECTORY_MODE:
+        return
+    directory().chmod(0o700)
+    for file in directory().iterdir():
+        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
+            if file.is_file() and file.stat().st_mode & 0o004:
+                file.chmod(0o600)
+                _let_owner_read(file, {str(each["user"]) for each in json.loads(_content(file))["runs"]})
+    directory().chmod(_DIRECTORY_MODE)
+
+
 def unfinished() -> list[str]:
-    """The jobs that were running when they were last stored."""
+    """The jobs that were running when they were last stored. The agent asks as it starts."""
+    with contextlib.suppress(OSError):
+        _close_old_files()
     found = []
     for file in directory().glob("*.json"):
         with contextlib.suppress(OSError):
@@ -84,9 +111,12 @@ def with_run(runs: list[Run], run: Run) -> list[Run]:
 
 
 def save(run: Run) -> None:
-    for place in (files.directory(), directory()):
-        files.make_readable_directory(place)
-    write_aside_and_rename(path(run.job), job_summary.to_bytes(with_run(salvage(run.job), run)))
+    files.make_readable_directory(files.directory())
+    directory().mkdir(exist_ok=True)
+    _close_old_files()
+    runs = with_run(salvage(run.job), run)
+    write_aside_and_rename(path(run.job), job_summary.to_bytes(runs), mode=0o600)
+    _let_owner_read(path(run.job), {each.user for each in runs})
 
 
 def drop_allocation(allocation: Allocation) -> None:
@@ -101,7 +131,7 @@ def prune() -> None:
     with contextlib.suppress(FileNotFoundError):
         if abs(now - stamp.stat().st_mtime) < _PRUNE_SECONDS:
             return
-    stamp.touch()
+    stamp.touch(0o600)
     ages = {}
     for entry in os.scandir(directory()):
         with contextlib.suppress(FileNotFoundError):

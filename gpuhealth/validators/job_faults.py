@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from gpuhealth.core.findings import Finding
+from gpuhealth.core.redaction import redacted
 from gpuhealth.store.book import Record
 from gpuhealth.store.job_summary import Fault, Role, Run
 from gpuhealth.validators import plan, requested_tests
+from gpuhealth.validators.kernel_log.shareable import shareable
 from gpuhealth.validators.ledger import Ledger
 
 _NOTICE_SECONDS = 15  # that a check may need to notice the failure that ended a job
@@ -100,8 +102,13 @@ def _role_of_a_jobs(run: Run, suspect: Suspect, neighbours: Neighbours) -> Role 
 
 
 def _fault(suspect: Suspect, role: Role, quoted: Sequence[str]) -> Fault:
-    record, found = suspect.record, suspect.finding
-    lines = [str(found.evidence[key]) for key in quoted if key in found.evidence]
+    """The job's owner reads it, and only the job's own fault is sure to name none of another user's work."""
+    record, found = suspect.record, redacted(suspect.finding)
+    lines = [str(suspect.finding.evidence[key]) for key in quoted if key in suspect.finding.evidence]
+    if role != "application":
+        lines = [
+            shareable(each) or "(a line that may name another user's work is withheld)" for each in lines
+        ]
     times = record.opened, record.last_seen
     return Fault(
         record.uid, found.id, role, found.summary, found.remedy, found.pci, *times, found.count, lines

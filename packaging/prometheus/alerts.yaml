@@ -148,7 +148,7 @@ groups:
         for: 20m # ranks also wait while one writes a checkpoint
         labels: {severity: warning}
         annotations:
-          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} keeps {{ $value }} of its GPUs busy with no matrix work"
+          summary: "Job {{ $labels.job_id }}{{ with $labels.user }} of {{ . }}{{ end }} keeps {{ $value }} of its GPUs busy with no matrix work"
           description: >-
             It may be stuck in a collective. Look for the odd GPU on the job dashboard, and tell its owner.
             {{- with printf "min(gpuhealth_gpu_matrix_coverage_ratio < 1 and on (job, instance, gpu) gpuhealth_job_info{job=%q, job_id=%q})" $labels.job $labels.job_id | query }}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuhealth.core.findings import Finding
 from gpuhealth.reports.job import render
 from gpuhealth.store import allocations
 from gpuhealth.validators.catalogue import finding
@@ -114,3 +115,15 @@ def test_a_refusal_outlasts_the_epilog_that_follows_it(node):
     summary = node.summary(7)
     assert (summary["answer"], summary["earlier_runs"], allocations.read_all()) == ("hardware", [], [])
     assert r"GPU 0 is gone\x1b[2J" in render(summary)
+
+
+def test_a_record_quotes_a_hardware_fault_without_a_neighbours_process(node):
+    side_by_side(node)
+    line = "NVRM: Xid (PCI:0000:01:00): 79, pid=1008, name=secret, GPU has fallen off the bus."
+    lost = Finding("xid.79", "fail", "hardware", "reboot", "Lost.", "", "", evidence={"last_message": line})
+    node.ledger.add("kernel_log", [lost])
+    node.ledger.add("epilog", [finding("leftover.unkillable", None, "secret (pid 1008) has not ended")])
+    node.run(1, *node.uses)
+    faults = node.summary(7)["faults"]
+    assert {each["id"] for each in faults} == {"xid.79", "leftover.unkillable"}
+    assert ("fallen off the bus" in str(faults), "secret" in str(faults)) == (True, False)

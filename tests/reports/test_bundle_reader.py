@@ -13,14 +13,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhealth.core.errors import UsageError
+from gpuhealth.core.scrubbing import scrubbed
 from gpuhealth.reports.bundle import log_excerpt, unpacking
 from gpuhealth.reports.bundle.reading import parse, read_bundle
-from gpuhealth.reports.bundle.scrubbing import scrubbed
 from gpuhealth.simulator.replay.history import book_of
 from gpuhealth.simulator.replay.node import backend_of
 from gpuhealth.store import encoding
 from gpuhealth.validators.kernel_log.judge import Judge
 from gpuhealth.validators.kernel_log.ruleset import Rules
+from gpuhealth.validators.kernel_log.shareable import shareable
 
 FORMAT_1 = Path(__file__).with_name("formats") / "bundle-1.tar.gz"
 PACKED = FORMAT_1.read_bytes()
@@ -177,7 +178,7 @@ def test_an_excerpt_keeps_what_each_rule_finds_and_no_process_name():
         whole, shared = Judge(rules), Judge(rules)
         for line in rules.samples(id):
             whole.feed(line)
-            shared.feed(kept := log_excerpt.shareable(line) or "")
+            shared.feed(kept := shareable(line) or "")
             assert "python" not in kept
         assert [(x.id, x.pci) for x in shared.findings()] == [(x.id, x.pci) for x in whole.findings()]
 

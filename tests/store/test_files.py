@@ -99,7 +99,8 @@ def test_other_users_can_read_the_copy_and_can_open_nothing_that_is_locked():
     store(record("a"))
     modes = {path.name: path.stat().st_mode & 0o777 for path in files.directory().iterdir()}
     assert modes == {
-        "findings.json": 0o644,
+        "findings.json": 0o600,
+        "findings.public.json": 0o644,
         "state.sqlite3": 0o600,
         "state.lock": 0o600,
         "state.reserve": 0o600,

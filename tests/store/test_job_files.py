@@ -102,7 +102,7 @@ def test_the_epilog_alone_ends_a_job_and_keeps_an_agents_figures(directories):
         job_files.save(RUN)
     finally:
         os.umask(before)
-    assert [x.stat().st_mode & 0o777 for x in (job_files.directory(), job_files.path("7"))] == [0o755, 0o644]
+    assert [x.stat().st_mode & 0o777 for x in (job_files.directory(), job_files.path("7"))] == [0o711, 0o600]
     for job in "78":
         allocations.add(job, started=RUN.started, gpus=" ".join(RUN.allocated), ended=RUN.started + 60)
         summarise_without_agent(Config(), allocations.read(job))

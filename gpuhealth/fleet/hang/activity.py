@@ -79,6 +79,7 @@ class Activity:
     findings: dict[str, list[Item]] = field(default_factory=dict)  # that bear on the job
     network_bytes_per_second: dict[str, float] = field(default_factory=dict)
     simulated: bool = False
+    withheld: str = ""  # why the job's record was not given
 
     def of_the_job(self) -> list[Watched]:
         return [gpu for own in self.gpus.values() for gpu in own.values() if gpu.is_the_jobs]
@@ -103,11 +104,11 @@ class Activity:
 
 def watch(agents: Agents, nodes: Sequence[Node], job: str, polls: int, interval: float) -> Activity:
     activity, started = Activity(), time.monotonic()
-    latest = {
-        name: runs[-1]
-        for name, runs in ask_for_runs(agents, nodes, job).items()
-        if not isinstance(runs, Silence)
-    }
+    records = ask_for_runs(agents, nodes, job)
+    latest = {name: runs[-1] for name, runs in records.items() if not isinstance(runs, Silence)}
+    activity.withheld = next(
+        (x.why for x in records.values() if isinstance(x, Silence) and x.status == 403), ""
+    )
     sent: dict[str, tuple[float, int]] = {}
     for number in range(polls):
         time.sleep(max(0, started + number * interval - time.monotonic()))

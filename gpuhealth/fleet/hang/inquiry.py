@@ -123,6 +123,7 @@ def _remarks(polls: Sequence[Poll], service: Service, seen: Activity) -> list[st
         remarks
         + warnings[:_MOST_WARNINGS]
         + [f"No agent's readings from {fold(seen.silent)}."] * bool(seen.silent)
+        + [f"Only the GPUs on which the job has a process are known. {seen.withheld}."] * bool(seen.withheld)
     )
 
 

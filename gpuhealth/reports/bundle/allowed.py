@@ -7,11 +7,12 @@ from functools import cache
 from typing import Any, Literal
 
 from gpuhealth.core.config import Config
+from gpuhealth.core.redaction import is_figures
 from gpuhealth.core.schema import Entry
-from gpuhealth.reports.bundle.log_excerpt import shareable
-from gpuhealth.reports.bundle.scrubbing import REMOVED, scrubbed, shortened_path
+from gpuhealth.core.scrubbing import REMOVED, scrubbed, shortened_path
 from gpuhealth.validators import catalogue, host, plan
 from gpuhealth.validators.kernel_log.ruleset import Rules
+from gpuhealth.validators.kernel_log.shareable import shareable
 
 Document = dict[str, Any]
 
@@ -44,10 +45,6 @@ def _scrub(value: Any) -> Any:
     return scrubbed(value) if isinstance(value, str) else value
 
 
-def _figures(value: Any) -> bool:
-    return all(map(_figures, value)) if isinstance(value, list) else isinstance(value, int | float | None)
-
-
 def _is_in_own_words(id: str) -> bool:
     tables = catalogue.entries_by_file()
     own = any(id in tables.get(name, ()) for name in _OWN_FILES)
@@ -57,7 +54,7 @@ def _is_in_own_words(id: str) -> bool:
 def finding(entry: Document) -> Document:
     """`entry` is a finding as our JSON gives it."""
     id, summary, device, given = entry["id"], entry["summary"], entry["device"], entry["evidence"]
-    evidence = {key: each for key, each in given.items() if _figures(each) or key in _IDENTIFIERS}
+    evidence = {key: each for key, each in given.items() if is_figures(each) or key in _IDENTIFIERS}
     if device.startswith("/"):
         summary, device = summary.replace(device, shortened_path(device)), shortened_path(device)
     if id.startswith("version."):  # some firmware versions look like IP addresses
@@ -125,7 +122,7 @@ def _setting(value: Any, name: str, is_choice: bool = False) -> Any:
     if isinstance(value, tuple):
         return [_setting(each, name, is_choice) for each in value]
     is_plain = isinstance(value, str) and (is_choice or not value or name.startswith(_PLAIN_SETTINGS))
-    return value if is_plain or _figures(value) else REMOVED
+    return value if is_plain or is_figures(value) else REMOVED
 
 
 def configuration(config: Config) -> Document:

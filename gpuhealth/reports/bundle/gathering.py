@@ -15,6 +15,7 @@ from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import is_simulated
 from gpuhealth.core.plain import plain
 from gpuhealth.core.readings import Absent, known
+from gpuhealth.core.scrubbing import scrubbed
 from gpuhealth.devices import location
 from gpuhealth.devices.host import machine, pci, rdma
 from gpuhealth.devices.host.rounds import Rounds
@@ -22,7 +23,6 @@ from gpuhealth.devices.model import Gpu
 from gpuhealth.reports import bundle, json_format, records
 from gpuhealth.reports.bundle import allowed, log_excerpt, summary
 from gpuhealth.reports.bundle.allowed import Document
-from gpuhealth.reports.bundle.scrubbing import scrubbed
 from gpuhealth.store import files
 from gpuhealth.validators import plan, runner
 from gpuhealth.validators.ledger.desk import Desk
@@ -61,7 +61,7 @@ def _stored(desk: Desk, missing: list[str]) -> Document:
     document = records.document(desk, items, desk.doubts)
     losses = [each.finding for each in items if each.counts and each.finding.id == "store.damaged"]
     missing += [f"The stored findings: {each.summary}" for each in (*desk.doubts, *losses)]
-    if not desk.doubts and not files.may_write() and not os.access(files.copy_path(), os.R_OK):
+    if not desk.doubts and not files.may_write() and not os.access(files.copy_path(), os.F_OK):
         missing.append("The stored findings: there are none that this user can read")
     this_boot = {each.record.uid for each in items if each.record.boot == ledger.boot}
     return document | {

@@ -3,7 +3,7 @@
 # Users' commands read this file too, so keep it readable, and keep secrets in files of their own.
 
 agent:
-  # Every address, for Prometheus. The metrics name jobs and users. "127.0.0.1:9400" keeps them on this node.
+  # Every address, for Prometheus. Strangers get readings, verdicts and job ids, and no names.
   listen: ":9400"
   # Also serve dcgm-exporter's or AMD's metric names, for the dashboards that you have.
   #compat: [dcgm, amd]

@@ -37,7 +37,7 @@ tests:
   - name: a sampled figure counts, and the alert gives its coverage
     interval: 1m
     input_series:
-      - {series: 'gpuhealth_job_info{instance="stuck", gpu="0", job_id="1", user="ada"}', values: 1x25}
+      - {series: 'gpuhealth_job_info{instance="stuck", gpu="0", job_id="1"}', values: 1x25}
       - {series: 'gpuhealth_gpu_busy_ratio{instance="stuck", gpu="0"}', values: 1x25}
       - {series: 'gpuhealth_gpu_matrix_active_ratio{instance="stuck", gpu="0"}', values: _ 0x24}
       - {series: 'gpuhealth_gpu_matrix_coverage_ratio{instance="stuck", gpu="0"}', values: _ 0.003x24}
@@ -64,9 +64,9 @@ tests:
       - eval_time: 23m
         alertname: GpuHealthJobDoesNoMatrixWork
         exp_alerts:
-          - exp_labels: {severity: warning, job_id: "1", user: ada}
+          - exp_labels: {severity: warning, job_id: "1"}
             exp_annotations:
-              summary: Job 1 of ada keeps 1 of its GPUs busy with no matrix work
+              summary: Job 1 keeps 1 of its GPUs busy with no matrix work
               description: >-
                 It may be stuck in a collective. Look for the odd GPU on the job dashboard, and tell its owner.
                 Its matrix activity is sampled, with a coverage of 0.3%.

@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import trustme
 
+from gpuhealth.agent.access import Access
 from gpuhealth.core.errors import UsageError
+from gpuhealth.exporters.web import Address, Response, Server
 from tests.exporters.web.rig import GET, PAGE, ask, eventually, is_open, read_to_end, server_threads
+from tests.exporters.web.test_passwords import login, users
 
 FILES = "tls_server_config:\n  cert_file: node.crt\n  key_file: node.key\n"
 MUTUAL = FILES + "  client_ca_file: ca.crt\n  client_auth_type: RequireAndVerifyClientCert\n"
@@ -73,6 +76,22 @@ def test_an_optional_certificate_is_still_verified(serve, secure, configure):
     assert ask(secure(server))[0] == 200
     with pytest.raises(REFUSED):
         ask(secure(server, OTHER_CA.issue_cert("prometheus")))
+
+
+def test_a_certificate_or_a_password_makes_a_caller_known_and_tls_alone_does_not(secure, configure, stack):
+    def known(text, certificate=None, *headers):
+        def handler(path, viewer):
+            return Response(200, "text/plain", viewer.withheld.encode())
+
+        server = Server(Address("127.0.0.1", 0), configure(text), handler, identify=Access().identify)
+        return ask(secure(stack.enter_context(server), certificate), "/", *headers)[::2] == (200, b"")
+
+    optional, issued = (
+        MUTUAL.replace("RequireAndVerifyClientCert", "VerifyClientCertIfGiven"),
+        CA.issue_cert("x"),
+    )
+    assert [known(FILES), known(FILES, issued), known(optional), known(optional, issued)] == [0, 0, 0, 1]
+    assert known(FILES + users(ann="secret"), None, login("ann:secret"))
 
 
 @pytest.mark.parametrize("policy", ["RequireAndVerifyClientCert", "VerifyClientCertIfGiven"])
