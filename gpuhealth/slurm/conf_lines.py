@@ -88,6 +88,24 @@ def _timing(lines: Sequence[Line], config: Config) -> list[str]:
     return found + [f"{key}={min(limit, _UNLIMITED - 1)}" for key, limit in raised.items()]
 
 
+def has_rdma() -> bool:
+    return any(host_path("/sys/class/infiniband").glob("*"))
+
+
+def memlock(lines: Sequence[Line]) -> list[str]:
+    """What keeps the submit host's limit on locked memory from jobs. Slurm takes only one of the two keys."""
+    key = "PropagateResourceLimits"
+    excepted, copied = (slurm_conf.words(slurm_conf.value(lines, each)) for each in (f"{key}Except", key))
+    if {"memlock", "all"} & set(excepted):
+        return []
+    if excepted or not copied:
+        return [_merged(lines, f"{key}Except", "MEMLOCK")]
+    if "all" in copied:
+        return [f"{key}Except=MEMLOCK", f"# Take {key}=ALL out."]
+    others = ",".join(each.upper() for each in copied if each != "memlock")
+    return [f"{key}={others or 'NONE'}"] * ("memlock" in copied)
+
+
 def _cores(address: str, node: Line) -> str:
     """Its whole socket, in Slurm's own numbering. Empty unless slurm.conf has the sockets as they are."""
     sockets: dict[int, dict[int, str]] = {}
@@ -158,6 +176,7 @@ def advice(prefix: Path, config: Config, site: Site, gpus: Sequence[Gpu]) -> dic
     ]
     if "runinjob" in slurm_conf.words(slurm_conf.value(lines, "PrologFlags")):
         main += ["# RunInJob hides the other GPUs from the hooks. Take it out if you can."]
+    main += memlock(lines) if has_rdma() else []
     counts, gres = _gres(site, node, gpus)
     if counts:
         others = [x for x in node.get("gres", "").split(",") if x and not slurm_conf.gpu_counts(x)]
@@ -168,7 +187,10 @@ def advice(prefix: Path, config: Config, site: Site, gpus: Sequence[Gpu]) -> dic
 
 
 def plugstack_advice(included: Path, site: Site, flag_prefix: str) -> list[str]:
-    found = ["# On the submit hosts too, after the same install there.", f"include {included}"]
+    found = [
+        "# On the submit hosts too, after the same install there.",
+        plugstack.include_line(str(included)),
+    ]
     try:
         entries = plugstack.read(plugstack.location(slurm_conf.read(site.conf), site.conf))
     except (ConfError, OSError):

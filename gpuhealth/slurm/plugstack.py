@@ -40,6 +40,11 @@ def location(settings: Sequence[Line], conf: str) -> str:
     return slurm_conf.beside(conf, slurm_conf.value(settings, "PlugStackConfig") or "plugstack.conf")
 
 
+def include_line(path: str) -> str:
+    """As a pattern: a configless controller skips those, and waits two minutes for a file that it lacks."""
+    return "include {}*{}".format(*os.path.splitext(path))
+
+
 def read(path: str, seen: set[str] | None = None) -> list[Entry]:
     """With what it includes. Raises OSError; a missing file is an empty one, as it is to Slurm."""
     seen = set() if seen is None else seen

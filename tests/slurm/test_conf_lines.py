@@ -61,6 +61,26 @@ def test_a_bare_site(advise, root):
     }
 
 
+@pytest.mark.parametrize(
+    ("present", "printed"),
+    [
+        ("ClusterName=x", ["PropagateResourceLimitsExcept=MEMLOCK"]),
+        ("PropagateResourceLimitsExcept=NOFILE", ["PropagateResourceLimitsExcept=NOFILE,MEMLOCK"]),
+        ("PropagateResourceLimits=CORE,MEMLOCK", ["PropagateResourceLimits=CORE"]),
+        ("PropagateResourceLimits=MEMLOCK", ["PropagateResourceLimits=NONE"]),
+        (
+            "PropagateResourceLimits=ALL",
+            ["PropagateResourceLimitsExcept=MEMLOCK", "# Take PropagateResourceLimits=ALL out."],
+        ),
+        ("PropagateResourceLimits=NONE", []),
+        ("PropagateResourceLimitsExcept=memlock", []),
+    ],
+)
+def test_a_node_with_rdma_gets_the_line_for_locked_memory(advise, root, present, printed):
+    (root / "sys/class/infiniband/mlx5_0").mkdir(parents=True)
+    assert [line for line in advise(present)["slurm.conf"] if "Propagate" in line] == printed
+
+
 def test_the_sites_values_are_kept(advise, root):
     gpu_tree.amd(root, {A: [128]})
     conf = (

@@ -70,7 +70,7 @@ def test_a_bad_option_writes_nothing(node, option):
 
 
 def test_the_doctor_follows_a_plugin_from_its_install_to_an_upgrade(node, monkeypatch):
-    ours, library = f"include {node.prefix}/plugstack.conf", node.prefix / plugin.LIBRARY
+    ours, library = f"include {node.prefix}/plugstack*.conf", node.prefix / plugin.LIBRARY
     node.load("required /usr/lib/spank_pyxis.so")
     done = node.install(GPUHEALTH_ODD="a #b%20")
     assert (ours in done.out.splitlines(), "Pyxis has the same flags" in done.out) == (True, True)

@@ -44,6 +44,7 @@ CHECKS: dict[str, Callable[[Facts], Answer]] = {
     "mode": operation.mode,
     "budget": operation.budget,
 }
+_OF_A_NODE = ("node", "gres-count", "gres-files", "gres-variables")
 
 
 def _attempt(tasks: Sequence[Callable[[], object]], channel: Channel) -> None:
@@ -83,6 +84,7 @@ def _gather(config: Config) -> Facts:
         ("file", facts.read_file, read),
         ("live", facts.ask_settings, controller),
         ("nodes", facts.ask_nodes, controller),
+        ("srun_help", facts.ask_srun, controller),
         ("gpus", facts.list_gpus, config.timeouts.driver_start + read),
         ("hooks", facts.find_hooks, read),
     ):
@@ -90,9 +92,15 @@ def _gather(config: Config) -> Facts:
     return found
 
 
+def _answer(name: str, found: Facts) -> Answer:
+    if name in _OF_A_NODE and found.is_only_for_submitting:
+        return Answer("skip", "This is a submit host, and no node.")
+    return CHECKS[name](found)
+
+
 def examine(config: Config) -> list[Check]:
     found = _gather(config)
-    answers = _each_within(2 * config.timeouts.read, [partial(check, found) for check in CHECKS.values()])
+    answers = _each_within(2 * config.timeouts.read, [partial(_answer, name, found) for name in CHECKS])
     return [
         Check(name, "unknown", str(answer)) if isinstance(answer, UnknownError) else Check(name, *answer)
         for name, answer in zip(CHECKS, answers, strict=True)

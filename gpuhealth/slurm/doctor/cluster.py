@@ -21,6 +21,8 @@ def scontrol(facts: Facts) -> Answer:
 
 
 def conf_file(facts: Facts) -> Answer:
+    if facts.fetches_settings:
+        return Answer("pass", "This host takes it from the controller.")
     if why := facts.lack("file"):
         if os.path.exists(facts.site.conf) and not os.access(facts.site.conf, os.R_OK):
             return Answer("unknown", why, "Run the doctor as root.")

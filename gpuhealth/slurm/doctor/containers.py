@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from gpuhealth.core.paths import host_path
-from gpuhealth.slurm import packaged, plugin, plugstack
+from gpuhealth.slurm import conf_lines, packaged, plugin, plugstack
 from gpuhealth.slurm.doctor import layer_store
 from gpuhealth.slurm.doctor.facts import Answer, Facts, UnknownError
 from gpuhealth.slurm.doctor.places import weak_spot
@@ -24,6 +24,8 @@ _NOBODY = 65534
 
 
 def _location(facts: Facts) -> str:
+    if not facts.site.conf:
+        return "The controller's plugstack.conf" if facts.is_configless else "Slurm's plugstack.conf"
     return plugstack.location(facts.settings, facts.site.conf)
 
 
@@ -38,14 +40,25 @@ def _ours(path: str) -> Entry | None:
     return next((each for each in _read(path) if os.path.basename(each.library) == plugin.LIBRARY), None)
 
 
+def _on_disk(facts: Facts) -> Entry | None:
+    """Beside the hooks, or where the manual puts it."""
+    places = [os.path.dirname(os.path.realpath(x.chain[-1])) for x in facts.hooks.values() if x.chain]
+    return next(filter(None, (_ours(f"{x}/{plugin.CONF}") for x in (*places, packaged.PREFIX))), None)
+
+
 def _loaded(facts: Facts) -> Entry | None:
-    return _ours(_location(facts))
+    """Where there is no file to read, as on a configless submit host, srun's own word counts."""
+    if facts.site.conf:
+        return _ours(_location(facts))
+    if "[gpuhealth]" not in facts.srun_help:
+        return None
+    if entry := _on_disk(facts):
+        return entry
+    raise UnknownError(f"srun has our flags, from neither the hooks' directory nor {packaged.PREFIX}.")
 
 
 def _installed(facts: Facts) -> Entry | None:
-    """The one that Slurm loads, or else the one beside the hooks."""
-    beside = [os.path.dirname(os.path.realpath(x.chain[-1])) for x in facts.hooks.values() if x.chain]
-    return _loaded(facts) or next(filter(None, (_ours(f"{x}/{plugin.CONF}") for x in beside)), None)
+    return _loaded(facts) or _on_disk(facts)
 
 
 def library(facts: Facts) -> Answer:
@@ -60,7 +73,7 @@ def library(facts: Facts) -> Answer:
     built_for = plugin.release_name(build.release)
     if (release := release_of(facts.site)) and release != build.release:
         seen = f"It was built for Slurm {built_for}, and {plugin.release_name(release)} will not load it."
-        return Answer("fail", f"{seen} A step that asks for a container may run here without one.", _INSTALL)
+        return Answer("fail", f"{seen} Steps that ask for a container fail here.", _INSTALL)
     if place := weak_spot(entry.library, entry.file):
         seen = f"Users other than root can change {place}, and so act as root through the plugin."
         return Answer("fail", seen, "Make root its owner and only writer.")
@@ -73,8 +86,9 @@ def in_plugstack(facts: Facts) -> Answer:
     if (entry := _installed(facts)) is None:
         return _UNUSED
     if not _loaded(facts):
+        where = " on the controller" if facts.is_configless else ", here and on the submit hosts"
         seen = f"{_location(facts)} does not load the plugin, so srun has no container or GPU flags of ours."
-        return Answer("warn", seen, f"Add `include {entry.file}` to it, here and on the submit hosts.")
+        return Answer("warn", seen, f"Add `{plugstack.include_line(entry.file)}` to it{where}.")
     if entry.is_required:
         seen = "The plugin is `required`, so after an upgrade of Slurm neither slurmd nor srun will start."
         return Answer("warn", seen, f"Make it `optional` in {entry.file}.")
@@ -87,11 +101,15 @@ def in_plugstack(facts: Facts) -> Answer:
 def pyxis(facts: Facts) -> Answer:
     if (entry := _loaded(facts)) is None:
         return _UNUSED
-    if not (other := next((each for each in _read(_location(facts)) if each.is_pyxis), None)):
+    if facts.site.conf:
+        loader = next((each.file for each in _read(_location(facts)) if each.is_pyxis), "")
+    else:
+        loader = _location(facts) * ("[pyxis]" in facts.srun_help)
+    if not loader:
         return Answer("pass", "Pyxis is not loaded.")
     if prefix := entry.value("flag_prefix"):
         return Answer("pass", f"Pyxis keeps its flags, and ours begin with --{prefix}-.")
-    seen = f"{other.file} loads Pyxis, which has the same flags. Slurm gives them to only one of the two."
+    seen = f"{loader} loads Pyxis, which has the same flags. Slurm gives them to only one of the two."
     return Answer("fail", seen, "Take Pyxis out, or install with --flag-prefix.")
 
 
@@ -145,16 +163,14 @@ def _slurmds_memlock() -> str:
 def memlock(facts: Facts) -> Answer:
     if _installed(facts) is None:
         return _UNUSED
-    if not any(host_path("/sys/class/infiniband").glob("*")):
+    if not conf_lines.has_rdma():
         return Answer("skip", "This node has no RDMA device.")
     if (limit := _slurmds_memlock()).isdigit():
         seen = f"slurmd may lock {int(limit) // 1024} KiB. RDMA needs more, and a container cannot raise it."
         return Answer("warn", seen, "Give slurmd's unit LimitMEMLOCK=infinity.")
-    excepted = facts.words("PropagateResourceLimitsExcept")
-    copied = {"all", "memlock"} & set(facts.words("PropagateResourceLimits") or ["all"])
-    if "memlock" not in excepted and (excepted or copied):
+    if lines := conf_lines.memlock(facts.settings):
         seen = "Jobs take the submit host's limit on locked memory, which may be too low for RDMA."
-        return Answer("warn", seen, "Set PropagateResourceLimitsExcept=MEMLOCK in slurm.conf.")
+        return Answer("warn", seen, f"Set {lines[0]} in slurm.conf.{''.join(x[1:] for x in lines[1:])}")
     return Answer(
         "pass", "Jobs take slurmd's limit on locked memory" + (", which is none." if limit else ".")
     )

@@ -73,6 +73,24 @@ class Facts:
     def hooks(self) -> dict[str, Search]:
         return cast(dict[str, Search], self._get("hooks"))
 
+    @property
+    def srun_help(self) -> str:
+        return cast(str, self._get("srun_help"))
+
+    @property
+    def is_configless(self) -> bool:
+        return "enable_configless" in self.words("SlurmctldParameters")
+
+    @property
+    def fetches_settings(self) -> bool:
+        """Whether this host has no slurm.conf, and needs none."""
+        return not self.site.conf and not self.lack("live") and self.is_configless
+
+    @property
+    def is_only_for_submitting(self) -> bool:
+        """A configless slurmd keeps a copy of slurm.conf, so a host with none is not a misnamed node."""
+        return self.fetches_settings and all(node.name != self.site.node for node in self.nodes)
+
     def value(self, key: str) -> str:
         return slurm_conf.value(self.settings, key)
 
@@ -120,6 +138,16 @@ def ask_nodes(facts: Facts) -> list[Node]:
         return _controller(facts).nodes()
     except ControllerError as error:
         raise UnknownError(f"No list of nodes: {error}.") from None
+
+
+def ask_srun(facts: Facts) -> str:
+    """Its help, which lists the plugins' flags. Only for a host whose plugstack.conf cannot be read."""
+    if facts.site.conf:
+        return ""
+    try:
+        return _controller(facts).run("srun", "--help")
+    except ControllerError as error:
+        raise UnknownError(f"No slurm.conf was found, and {error}.") from None
 
 
 def list_gpus(facts: Facts) -> dict[str, Device]:
