@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from gpuhealth.core import config
 from gpuhealth.exporters import native
 from gpuhealth.exporters.state import NodeState
 from tests.packaging import dashboards
@@ -75,3 +76,12 @@ def test_systemd_accepts_the_unit(tmp_path):
     )
     # An unknown key or a bad value is only a warning.
     assert (done.returncode, [line for line in done.stderr.splitlines() if unit.name in line]) == (0, [])
+
+
+def test_after_the_manuals_steps_for_pip_other_hosts_can_reach_the_agent(tmp_path):
+    steps = (REPOSITORY / "docs/install.md").read_text().partition("## With pip")[2].split("```")[1]
+    script = "\n".join(line for line in steps.splitlines() if "/etc/" in line)
+    (tmp_path / "systemd/system").mkdir(parents=True)
+    (tmp_path / "tmpfiles.d").mkdir()
+    subprocess.run(["sh", "-ec", script.replace("/etc/", f"{tmp_path}/")], cwd=REPOSITORY, check=True)
+    assert config.load(tmp_path / "gpuhealth/config.yaml").agent.listen == ":9400"

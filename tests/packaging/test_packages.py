@@ -252,18 +252,18 @@ def test_the_packages_from_build_to_purge(tmp_path):
         upgrade = f"{DPKG} --unpack {debs(2)}; {HALF_WAY}; {DPKG} --configure -a"
         check_upgrade_and_removal(tree, upgrade, f"{DPKG} -r {names}", f"{DPKG} -i {debs(2)}")
 
-        shutil.copytree(tree / "/var/lib/gpuhealth", tmp_path / "state")
+        stored = findings(tree, [GPUHEALTH, *on_node("mi300x")])
         with_slurm_running(tree, f"{DPKG} --purge {names}")
         tree.run("; ".join(HOOKS))
         assert not (tree / CONFIG).exists()
-        assert not (tree / "/var/lib/gpuhealth").exists()
+        assert (tree / "/var/lib/gpuhealth").exists()
 
         # rpm's own order of scripts and handling of the configuration, in the same tree.
-        shutil.copytree(tmp_path / "state", tree / "/var/lib/gpuhealth")
         tree.borrow("/usr/bin/rpm")
         shutil.copytree("/usr/lib/rpm", tree / "/usr/lib/rpm", symlinks=True)
         rpm = "rpm --nodeps --noplugins --define '_flush_io 0'"
         tree.run(f"{rpm} -i /mnt/*-1.*.rpm")
+        assert findings(tree, [GPUHEALTH, *on_node("mi300x")]) == stored
         upgrade = f"{rpm} -U /mnt/*-2.*.rpm"
         check_upgrade_and_removal(tree, upgrade, f"{rpm} -e $(rpm -qa 'gpuhealth*')", upgrade)
         said = lintian.communicate()[0]
