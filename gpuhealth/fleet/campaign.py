@@ -155,7 +155,7 @@ class Campaign:
                 pair, obstacles = wire.read(outcome, number)
                 self._unpaired |= obstacles
                 if path == "nvlink":
-                    pair.path, pair.ports = path, {}
+                    pair.path, pair.ports, pair.port_gbps = path, {}, 0.0
                 if pair.lanes:
                     pair.time = time.time()
                     self.fresh.pairs.append(pair)

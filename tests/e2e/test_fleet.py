@@ -177,6 +177,15 @@ def test_a_stuck_job_is_traced_to_its_rank_and_its_gpus_are_verified():
         assert "node2: No record: port 9400" in " ".join(fleet.gpuhealth("job", job).out.split())
 
 
+@pytest.mark.platforms
+def test_a_fabric_that_is_slow_throughout_does_not_pass():
+    with Fleet(["mi300x"] * 2, hooks=False) as fleet:
+        for node in fleet.simulated:
+            node.set("port-degraded:port=0,factor=0.1", "port-degraded:port=1,factor=0.1")
+        run = fleet.gpuhealth("fleet", "diag", "-r", "network", "--json")
+        assert (run.json["verdict"], named(run)) == ("warn", {"network.under-rate": {(None, None)}})
+
+
 def test_a_racks_network_and_its_nvlink_are_tested_apart():
     with Fleet(["gb200"] * 4, hooks=False) as fleet:
         fleet.node["node1"].set("port-degraded:port=1")

@@ -96,3 +96,13 @@ _LANES = st.builds(
 def test_any_lines_give_a_result_or_a_reason(words):
     pair, obstacles = _read(*words)
     assert bool(pair.lanes) != bool(obstacles)
+
+
+@pytest.mark.parametrize(("rate", "port", "warns"), [(48, 50, False), (4, 50, True), (4, 0, False)])
+def test_a_rail_that_is_slow_in_every_pair_is_held_to_its_ports_rate(rate, port, warns):
+    nodes = {name: Node(name, gpus=[Gpu(0, "a", "X"), Gpu(1, "b", "X")]) for name in "abc"}
+    lanes = [Lane(0, 48), Lane(1, rate), Lane(None, 2 * rate)]
+    survey = Survey("test", 0, list(nodes.values()))
+    pairs = [Pair(list(names), 1, lanes, port_gbps=port) for names in ("ab", "bc", "ca")]
+    Verdicts(pairs, nodes, Speed()).report(survey)
+    assert [each.id for each in survey.every_finding()] == ["network.under-rate"] * warns

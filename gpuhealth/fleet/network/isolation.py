@@ -8,12 +8,13 @@ from typing import Literal
 from gpuhealth.core.config import Speed
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.text import counted
-from gpuhealth.reports.fleet.survey import Lane, Node, Pair, Survey
+from gpuhealth.reports.fleet.survey import Item, Lane, Node, Pair, Survey
 from gpuhealth.validators import speed
 from gpuhealth.validators.catalogue import finding
 
 Trouble = Literal["slow", "wrong", "broken"]
 Path = Literal["network", "nvlink"]
+_LEAST_SHARE_OF_A_PORT = 0.5
 _End = tuple[str, int | None]  # a node and a lane's position
 
 
@@ -59,6 +60,7 @@ class Verdicts:
                 rates[nodes[pair.nodes[0]].kind, lane.position].append(lane.bus_gbps)
         # One bad node of three is in two thirds of the pairs, so the median would not do.
         usual = {key: sorted(each)[len(each) * 3 // 4] for key, each in rates.items()}
+        self._usual, self._pairs = usual, pairs
         self._lone_kinds = sorted(kind for (kind, at), each in rates.items() if at is None and len(each) == 1)
         for pair in pairs:
             for name, partner in (pair.nodes, pair.nodes[::-1]):
@@ -126,7 +128,18 @@ class Verdicts:
             status: Literal["warn"] | None = "warn" if trial.trouble == "slow" else None
             yield name, finding("network.unexplained", None, seen, status=status, partner=partner)
 
+    def _under_rate(self) -> Iterator[Finding]:
+        """What is slow in all pairs is no outlier, so the usual speed is held to that of the ports."""
+        for kind in dict.fromkeys(kind for kind, _ in self._usual):
+            port = min(x.port_gbps for x in self._pairs if self._nodes[x.nodes[0]].kind == kind)
+            lowest = min(rate for (own, _), rate in self._usual.items() if own == kind)
+            if lowest < _LEAST_SHARE_OF_A_PORT * port:
+                seen = f"The usual all-reduce between {kind} nodes runs at {speed.figure(lowest)} GB/s"
+                seen += f" over its slowest link, and one port carries {speed.figure(port)}"
+                yield finding("network.under-rate", None, seen, bus_gbps=lowest, port_gbps=port)
+
     def report(self, survey: Survey) -> None:
+        survey.findings += map(Item.of, self._under_rate())
         on_a_rail = {name for name, position in self._guilt if position is not None}
         for (name, position), trials in self._guilt.items():
             node = self._nodes[name]
@@ -149,5 +162,6 @@ class Verdicts:
         for kind in self._lone_kinds:
             survey.notes.append(
                 f"The one pair of {kind} nodes has no other {self._what} to be compared with: "
+                "unless it is far under its ports' rate, "
                 "only --criteria or --baseline can show that it is slow."
             )

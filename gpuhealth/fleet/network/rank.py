@@ -14,7 +14,7 @@ from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.core.findings import EXIT_UNKNOWN
 from gpuhealth.core.readings import known
-from gpuhealth.devices.host.rdma import nearest_devices
+from gpuhealth.devices.host.rdma import nearest_devices, read_ports
 from gpuhealth.devices.model import Gpu
 from gpuhealth.devices.sampler import Sampler
 from gpuhealth.devices.skus import SkuTable
@@ -106,6 +106,14 @@ def _with_toolkit(config: Config, gpus: Sequence[Gpu]) -> Config:
     return toolkit.prepare(config).applied(config)
 
 
+def _slowest_port_gbps(gpus: Sequence[Gpu]) -> float:
+    """Of those beside a GPU, where there are any."""
+    every = read_ports(gpus=[gpu.pci for gpu in gpus])
+    ports = [each for each in every if each.up and not (each.default_route or each.manages_switches)]
+    rates = (each.bytes_per_second for each in [x for x in ports if x.near_gpu] or ports)
+    return min(filter(None, rates), default=0.0) / 1e9
+
+
 class _Side:
     def __init__(self, config: Config, parameters: Parameters, pair: Sequence[str]) -> None:
         self._config, self._parameters = config, parameters
@@ -130,7 +138,7 @@ class _Side:
         worker = Child(partial(_serve, team, _with_toolkit(self._config, gpus), self._parameters))
         try:
             _ask(worker, self._config)
-            self.say(ports=nearest_devices([gpu.pci for gpu in gpus]))
+            self.say(ports=nearest_devices([gpu.pci for gpu in gpus]), port_gbps=_slowest_port_gbps(gpus))
             for position in (*(range(len(gpus)) if len(gpus) > 1 else ()), None):
                 self.say(lane=Lane(position), begins=True)
                 try:

@@ -19,6 +19,7 @@ class Word:
     node: str
     unfit: str = ""  # why this node cannot take part
     ports: list[str] = field(default_factory=list)  # the nearest to each GPU, where one is
+    port_gbps: float = 0.0
     begins: bool = False  # the lane is about to run
     lane: Lane | None = None
 
@@ -39,6 +40,7 @@ def read(outcome: Outcome, round: int) -> tuple[Pair, dict[str, str]]:
     names = outcome.task.nodes
     words = [word for word in _words(outcome.lines) if word.node in names]
     pair = Pair(list(names), round, ports={word.node: word.ports for word in words if word.ports})
+    pair.port_gbps = min((word.port_gbps for word in words if word.port_gbps), default=0.0)
     if unfit := {word.node: word.unfit for word in words if word.unfit}:
         return pair, unfit
     begun = {word.node for word in words if word.begins}

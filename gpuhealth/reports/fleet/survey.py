@@ -198,6 +198,7 @@ class Pair:
     ports: dict[str, list[str]] = field(default_factory=dict)  # by node: the nearest to each GPU
     path: Literal["network", "nvlink"] = "network"  # nvlink: between two nodes of one NVLink domain
     time: float | None = None  # when it ended
+    port_gbps: float = 0.0  # the rate of the slowest RDMA port that could have carried it, if any
 
 
 @dataclass

@@ -125,6 +125,13 @@ network.nvlink:
   clears: fleet
   meaning: Jobs that span this node within its rack will be slow, wrong or unable to start.
   remedy: Run `gpuhealth diag -r 3` there, and check its IMEX daemon and channel and the rack's NVLink switches.
+network.under-rate:
+  status: warn
+  blame: none
+  action: inspect
+  seen: In most pairs, an all-reduce runs at under half the rate of one RDMA port
+  meaning: The library may have fallen back to TCP, GPUDirect may be off, or a rail's switch is slow. A small allreduce.size is slow too.
+  remedy: Repeat the test with NCCL_DEBUG=INFO set, to see the transport, and check ACS, the IOMMU and the switches.
 network.unexplained:
   status: unknown
   seen: A pair was wrong or failed, and no one node explains it. A slow pair only warns
