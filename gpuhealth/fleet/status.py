@@ -17,7 +17,7 @@ from gpuhealth.slurm import controller
 from gpuhealth.validators.catalogue import finding
 
 _OUR_REASON = re.compile(
-    rf"{controller.PREFIX} (?:held \([^)]*\): )?(?P<id>[\w.-]+) on (?P<where>.*), "
+    rf"{controller.PREFIX} (?:held \([^)]*\): |returning: )?(?P<id>[\w.-]+) on (?P<where>.*), "
     rf"action (?P<action>{'|'.join(get_args(Action))})\b"
 )
 
