@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from gpuhealth.core.errors import CannotRunError
 
 NATIVE = Path(__file__).with_name("native")
+_THIS_PROCESSOR = "-march=native"
 
 
 def _cache_directory() -> Path:
@@ -38,13 +40,16 @@ def _processor() -> str:
 
 
 def native_flags() -> list[str]:
-    """Use all of this processor. A shadow stack would forbid the fibers' jumps."""
-    return ["-march=native", "-fcf-protection=none"] if platform.machine() == "x86_64" else []
+    """Use all of this processor, unless CXX names another. A shadow stack would forbid the fibers' jumps."""
+    named = re.findall(r"-march=\S+", os.environ.get("CXX", ""))
+    return [*(named or [_THIS_PROCESSOR]), "-fcf-protection=none"] if platform.machine() == "x86_64" else []
 
 
 def shared_library(source: Path, flags: Sequence[str] = (), include: Sequence[Path] = ()) -> Path:
     """Compile `source`. It is built again when it, a file beside it or one in `include` changes."""
-    digest = hashlib.sha256(repr((source.name, list(flags), _processor())).encode())
+    digest = hashlib.sha256(
+        repr((source.name, list(flags), _THIS_PROCESSOR in flags and _processor())).encode()
+    )
     for directory in (source.parent, *include):
         for path in sorted(directory.iterdir()):
             if path.suffix in (".h", ".cpp"):
