@@ -55,6 +55,8 @@ class Node:
         wait_for((self.home / "env").exists)
         self.env = dict(each.split("=", 1) for each in (self.home / "env").read_text().split("\0")[:-1])
         self.root = Path(self.env["GPUHEALTH_ROOT"])
+        if IN_VM:  # where its sensors would take a third of the processor
+            os.setpriority(os.PRIO_PROCESS, self._simulation.pid, 15)
 
     def install(self):
         done = self.command("slurm", "install", "--prefix", self.hooks)
