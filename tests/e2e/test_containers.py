@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import readme
+from tests.support.cluster import BOTH
 from tests.support.command import wait_for
 from tests.support.container_cluster import USER, ContainerCluster
 from tests.support.images import Image, base_layer, file, host_layer, layer
@@ -33,9 +34,9 @@ def version(text, *more):
     return Image([base_layer(), layer({"version": text, "bin/python": SHELL_AS_PYTHON}), *more])
 
 
-@pytest.fixture(scope="module")
-def two_nodes():
-    with ContainerCluster(["mi300x", "mi300x"]) as cluster:
+@pytest.fixture(scope="module", params=BOTH)
+def two_nodes(request):
+    with ContainerCluster(["mi300x", "mi300x"], release=request.param) as cluster:
         push = cluster.registry.push
         by_vendor = {vendor: push(version(vendor), f"torch:{vendor}") for vendor in ("amd", "nvidia")}
         cluster.configure({"pytorch": by_vendor, "tools": by_vendor["amd"]})

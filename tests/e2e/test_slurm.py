@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import ENFORCE, Cluster, until
+from tests.support.cluster import BOTH, ENFORCE, Cluster, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.vendor]
 
 
-def test_the_prolog_sends_a_job_elsewhere_and_the_node_returns_by_itself():
-    with Cluster(["mi300x", "h100", "mi300x"]) as cluster:
+@pytest.mark.parametrize("release", BOTH)
+def test_the_prolog_sends_a_job_elsewhere_and_the_node_returns_by_itself(release):
+    with Cluster(["mi300x", "h100", "mi300x"], release=release) as cluster:
         bad, _, kept = cluster.simulated
         cluster.slurm("scontrol", "update", "nodename=node3", "state=drain", "reason=new fans on Monday")
         cluster.slurm("scontrol", "update", "nodename=node1", 'comment=rack 4, "top"\nshelf')

@@ -18,6 +18,7 @@ from tests.support.shared import REPOSITORY
 LAB = Path(__file__).with_name("slurm-lab")
 OLD, NEW = "22.05", "24.11"
 RELEASE = os.environ.get("TEST_SLURM", NEW if IN_VM else OLD)
+BOTH = sorted({RELEASE, NEW})  # for the tests that `make test` runs on each
 _WITH_SLURM = {OLD: [], NEW: [LAB.with_name("with-slurm-24.11")]}
 ENFORCE = {
     "mode": "enforce",

@@ -46,7 +46,7 @@ class ContainerCluster(Cluster):
         self.config, self.hooks_switch = self.directory / "config.yaml", self.directory / "hooks-on"
         self.configure({})
         for node in self.simulated:
-            _open_to_all(node)
+            node.wait_for_simulation()
         self.install()
         conf = [f"{hook.title()}={self._switched(hook)}" for hook in self._hooks]
         conf += ["MessageTimeout=30", "SchedulerParameters=" + _AT_ONCE, self._extra]
@@ -183,19 +183,3 @@ class ContainerCluster(Cluster):
                 if f"\nUid:\t{UID}\t" in Path(f"/proc/{pid}/status").read_text():
                     found.append(Path(f"/proc/{pid}/comm").read_text().strip())
         return found
-
-
-def _open_to_all(node):
-    """A simulation is private to whoever starts it, and its libraries are links into that user's cache."""
-    node.wait_for_simulation()
-    simulation = node.root.parent
-    for link in filter(Path.is_symlink, (simulation / "lib").iterdir()):
-        library = link.resolve()
-        if not link.with_name(library.name).exists():
-            shutil.copy(library, link.with_name(library.name))
-        if library.parent != link.parent:
-            link.unlink()
-            link.symlink_to(library.name)
-    subprocess.run(["chmod", "-R", "-f", "a+rwX", simulation])
-    simulation.chmod(0o755)
-    (simulation / "settings.yaml").chmod(0o644)
