@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gpuhealth.core.child import Undead
 from gpuhealth.core.readings import known
@@ -9,6 +10,7 @@ from gpuhealth.devices.errand import Errand
 from gpuhealth.devices.host.jobs import Owner, owner_of
 from gpuhealth.devices.model import Gpu, Process
 from gpuhealth.exporters.state import Use
+from gpuhealth.store import allocations
 
 MOST_USES = 32  # on one GPU; the rest are added up under OTHERS
 OTHERS = Owner("other", "")
@@ -18,7 +20,10 @@ _REFRESH_SECONDS = 60  # a process can be moved into a job, as pam_slurm_adopt d
 
 
 def _owners(pids: Sequence[int]) -> dict[int, Owner | None]:
-    return {pid: owner_of(pid) for pid in pids}
+    """A job goes by its number, also where its cgroup has its SLUID."""
+    numbers = {each.sluid: each.job for each in allocations.read_all() if each.sluid}
+    owners = {pid: owner_of(pid) for pid in pids}
+    return {pid: x and replace(x, job=numbers.get(x.job, x.job)) for pid, x in owners.items()}
 
 
 def uses_of(gpu: Gpu, owners: Mapping[int, Owner | None]) -> list[Use]:

@@ -28,8 +28,9 @@ _POLL_SECONDS = 0.5
 
 
 def _is_of(job: str, pid: int) -> bool:
-    owner = owner_of(pid)
-    return owner is not None and (owner.scheduler, owner.job) == ("slurm", job)
+    """From 26.05 Slurm names a job's cgroup by its SLUID."""
+    owner, names = owner_of(pid), (job, os.environ.get("SLURM_JOB_SLUID"))
+    return owner is not None and owner.scheduler == "slurm" and owner.job in names
 
 
 def _leftovers(job: str, own: Sequence[str], gpus: Sequence[Entry]) -> Iterator[Finding]:

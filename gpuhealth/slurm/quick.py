@@ -83,6 +83,7 @@ def write_allocation(notes: str, gpus: "list[str] | None", environment: "dict[st
         "started": f"{time.time():.3f}",
         "uid": uid,
         "user": user,
+        "sluid": environment.get("SLURM_JOB_SLUID", ""),
         "gpus": "?" if gpus is None else " ".join(gpus),
     }
     if job.isascii() and job.isdigit():

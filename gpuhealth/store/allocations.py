@@ -21,6 +21,7 @@ class Allocation:
     exit: str = ""  # STATUS:SIGNAL, where Slurm told the epilog
     refused: str = ""  # why the prolog turned it away
     profiling: bool = False  # it has asked for the GPUs' counters
+    sluid: str = ""  # from Slurm 26.05, the name of its cgroup
 
 
 def directory() -> Path:
@@ -56,6 +57,7 @@ def parse(job: str, text: str) -> Allocation:
         facts.get("exit", ""),
         facts.get("refused", ""),
         "profiling" in facts,
+        facts.get("sluid", ""),
     )
 
 

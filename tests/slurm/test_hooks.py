@@ -9,8 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuhealth.agent import users
 from gpuhealth.core.config import Config
+from gpuhealth.core.readings import known
 from gpuhealth.core.slurm_settings import PrologTest, Slurm
+from gpuhealth.devices.host import tenants
 from gpuhealth.simulator import tree
 from gpuhealth.slurm import bulletin, calls, commands, epilog, gpu_tests, notes, packaged, quick, scripts
 from gpuhealth.slurm.assessment import describe
@@ -139,6 +142,22 @@ def test_the_epilog_kills_only_a_process_of_its_own_job(root):
         epilog._kill("7", process.pid)
         process.terminate()
     assert [process.wait() for process in processes.values()] == [-signal.SIGKILL, -signal.SIGTERM]
+
+
+def test_a_cgroup_that_slurm_names_by_sluid_is_still_the_jobs(root, monkeypatch):
+    for pid, sluid in ((11, "sEKNKTV3WPV500"), (12, "sEKNKTV3WPV600")):
+        tree.write(root / f"proc/{pid}/cgroup", f"0::/system.slice/slurmstepd.scope/{sluid}/step_0/user\n")
+        tree.write(root / f"proc/{pid}/status", "Uid:\t0\n")
+    monkeypatch.setenv("SLURM_JOB_SLUID", "sEKNKTV3WPV500")
+    gpu = GPUS[0] | {"readings": {"processes": [{"pid": 11}, {"pid": 12}]}}
+    assert [each.evidence["pids"] for each in epilog._leftovers("7", [], [gpu])] == [[11]]
+    assert admits()
+    assert [each.job for each in users._owners([11, 12]).values()] == ["7", "sEKNKTV3WPV600"]
+
+
+def test_slurms_scope_is_found_in_any_slice(root):
+    (root / "sys/fs/cgroup/slurm.slice/slurmstepd.scope").mkdir(parents=True)
+    assert known(tenants.read_tenants([])) is not None
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ class Tenants(NamedTuple):
 
 def _schedulers(root: str) -> set[str]:
     """Those that keep their jobs in cgroups here."""
-    places = ("", "/system.slice", "/freezer")
+    slices = (f"/{name}" for name in files.names(f"{root}/sys/fs/cgroup") if name.endswith(".slice"))
+    places = ("", "/freezer", *slices)  # CgroupSlice in cgroup.conf can name any
     groups = [name for place in places for name in files.names(f"{root}/sys/fs/cgroup{place}")]
     signs = {"slurm": r"slurm(_[^.]+)?|(.+_)?slurmstepd\.scope", "kubernetes": r"kubepods(\.slice)?"}
     return {name for name, sign in signs.items() if any(re.fullmatch(sign, group) for group in groups)}
