@@ -12,7 +12,7 @@ from gpuhealth.core.readings import known
 from gpuhealth.devices.model import Gpu
 from gpuhealth.exporters import api
 from gpuhealth.exporters.state import NodeState
-from gpuhealth.slurm import bulletin, calls, notes, user_warnings
+from gpuhealth.slurm import bulletin, calls, idle_schedule, notes, user_warnings
 
 _PUBLISH_SECONDS = 2
 _NAME = "healthcheck"
@@ -54,17 +54,21 @@ class SlurmLiaison:
         chosen = settings.config.slurm
         if state.released or not (state.settled or state.verdict == "fail"):
             return False
-        if chosen.mode == "observe" and notes.read("site") is None:  # no hook has ever run here
-            return False
-        if faults != self._handled:
+        has_no_hooks = chosen.mode == "observe" and notes.read("site") is None
+        if faults != self._handled and (state.verdict == "fail" or not has_no_hooks):
             return True
+        if has_no_hooks:
+            return False
         if state.monotonic - self._started_at < chosen.interval:
             return False
         marks = notes.HOLDING, notes.OWES_TEST, "problems/controller", f"problems/{_NAME}"
         wants_drain = chosen.mode == "enforce" and state.verdict == "fail"
         unfinished = wants_drain or any(notes.read(each) is not None for each in marks)
+        may_test = not any(each.drain for each in state.findings)
         return (
-            unfinished or notes.idle_test_is_due(chosen) or bool(calls.due(self._heading["findings"], chosen))
+            unfinished
+            or bool(may_test and idle_schedule.due(map(_gpu, state.gpus), chosen))
+            or bool(calls.due(self._heading["findings"], chosen))
         )
 
     def _follow(self, state: NodeState, settings: Settings) -> None:

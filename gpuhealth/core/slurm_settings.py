@@ -43,7 +43,13 @@ class PrologTest:
 
 @dataclass(frozen=True)
 class IdleTest:
-    every: float = _time(0, "How often each idle GPU is tested. 0: never.", low=0)
+    every: float | None = setting(
+        None,
+        "How often each idle GPU is tested. 0: never. Default: 24h where Slurm runs our prolog.",
+        low=0,
+        high=365 * 86400,
+        parse=parse_seconds,
+    )
     run: tuple[str, ...] = setting(("memory", "sdc"), "As `diag -r`.")
     parameters: str = setting("sdc.duration=10", "As `diag -p`.")
     timeout: float = _time(300, "For one run.")

@@ -4,10 +4,13 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from gpuhealth.core.slurm_settings import Slurm
-from gpuhealth.slurm import notes
+from gpuhealth.devices.host import slurm_conf
+from gpuhealth.slurm import notes, quick
 from gpuhealth.store import allocations
 
 Call = Mapping[str, Any]  # a finding, as in the JSON of `status`
+
+_PROLOG = "prolog"  # a note: slurm.conf names ours
 
 
 def note_of(call: Call) -> str:
@@ -27,8 +30,27 @@ def can_be_met(call: Call, taken: Collection[str]) -> bool:
 
 
 def can_be_run() -> bool:
-    """Only a prolog makes a test give way to a job, and it leaves this note."""
-    return notes.read("gres") is not None
+    """Only a prolog that works makes a test give way to a job. One that has run has left the first note."""
+    has_prolog = any(notes.read(name) is not None for name in ("gres", _PROLOG))
+    return has_prolog and notes.read("problems/prolog") is None
+
+
+def look_for_prolog(conf: str) -> None:
+    """For a node that has had no job yet, and one whose slurm.conf has changed since the last."""
+    signature = quick.gres_signature(conf)
+    if any((notes.read(name) or "").startswith(signature) for name in ("gres", _PROLOG)):
+        return
+    from gpuhealth.slurm.doctor import hook_files
+
+    try:
+        named = slurm_conf.values(slurm_conf.read(conf), "Prolog")
+    except slurm_conf.ConfError:
+        return
+    if hook_files.search("prolog", named[-1:], conf).script:  # before Slurm 24.05 only the last one runs
+        notes.write(_PROLOG, signature)
+    else:
+        notes.remove(_PROLOG)
+        notes.remove("gres")
 
 
 def due(findings: Iterable[Call], settings: Slurm) -> list[Call]:

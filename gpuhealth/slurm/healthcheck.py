@@ -4,7 +4,7 @@ import subprocess
 
 from gpuhealth.core import config
 from gpuhealth.core.config import Config
-from gpuhealth.slurm import assessment, calls, commands, idle, notes, recovery
+from gpuhealth.slurm import assessment, calls, commands, idle, idle_schedule, notes, recovery
 from gpuhealth.slurm.assessment import Assessment
 from gpuhealth.slurm.controller import ControllerError
 from gpuhealth.slurm.notes import HOLDING
@@ -14,7 +14,8 @@ _WORK = "work"
 
 
 def _has_work(steward: Steward, found: Assessment) -> bool:
-    wants_test = notes.idle_test_is_due(steward.settings) or bool(calls.due(found.findings, steward.settings))
+    settings = steward.settings
+    wants_test = bool(idle_schedule.due(found.gpus, settings) or calls.due(found.findings, settings))
     return notes.read(HOLDING) is not None or (wants_test and found.can_be_tested)
 
 
@@ -22,6 +23,7 @@ def run(settings: Config) -> None:
     steward = Steward(settings)
     found = assessment.assess(settings.slurm.hook_timeout / 2)
     steward.tend(found.lasting_faults(settings))
+    calls.look_for_prolog(steward.site.conf)
     with notes.lock(_WORK) as nobody_works:
         start = nobody_works and _has_work(steward, found) and notes.read("problems/controller") is None
     if start:

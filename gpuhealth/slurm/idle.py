@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from gpuhealth.slurm import assessment, calls, notes, scripts
+from gpuhealth.slurm import assessment, calls, idle_schedule, notes, results, scripts
 from gpuhealth.slurm.assessment import Assessment
 from gpuhealth.slurm.calls import Call
 from gpuhealth.slurm.controller import ControllerError
-from gpuhealth.slurm.gpu_tests import Watch, not_passed_lately
+from gpuhealth.slurm.gpu_tests import Watch
 from gpuhealth.slurm.steward import Steward
 from gpuhealth.store import allocations
 from gpuhealth.validators import plan, requested_tests
+from gpuhealth.validators.catalogue import finding
 from gpuhealth.validators.ledger import LEVEL_2
+from gpuhealth.validators.ledger.desk import Desk
 
 
 def _taken(steward: Steward, watch: Watch, ended: str = "") -> set[str] | None:
@@ -25,14 +28,14 @@ def _taken(steward: Steward, watch: Watch, ended: str = "") -> set[str] | None:
 
 def _run(
     steward: Steward, watch: Watch, why: str, tests: Iterable[str], gpus: Sequence[str], seconds: float
-) -> bool:
-    """False if it made way for a job."""
+) -> Assessment | None:
+    """None if it made way for a job."""
     arguments = ["-r", ",".join(dict.fromkeys(tests)), "-p", steward.settings.idle_test.parameters]
     after = watch.test(steward.config, arguments, gpus, seconds)
     notes.log(f"The test {why} {f'gave {after.verdict}' if after else 'made way for a job'}.")
     if after and after.faults:
         steward.tend(after.faults)
-    return after is not None
+    return after
 
 
 def _expected_seconds(steward: Steward, met: Sequence[Call], gpus: int) -> float:
@@ -47,7 +50,44 @@ def _meet(
     """Every free GPU takes part, since blame needs a sibling that passes."""
     free = [gpu["pci"] for gpu in found.gpus if gpu["pci"] not in taken]
     why = f"for {', '.join(dict.fromkeys(each['id'] for each in met))}"
-    return _run(steward, watch, why, (each["retest"] or LEVEL_2 for each in met), free, seconds)
+    return _run(steward, watch, why, (each["retest"] or LEVEL_2 for each in met), free, seconds) is not None
+
+
+def _say_what_is_untested(steward: Steward, gpus: Sequence[str], began: float, after: Assessment) -> None:
+    """Or a node with no compute libraries would seem to pass every day."""
+    desk, run = Desk(steward.config), steward.settings.idle_test.run
+    causes = ", ".join(dict.fromkeys(x["id"] for x in after.findings if x["status"] == "unknown"))
+    seen = f"its regular test could not decide ({causes or 'it did not finish'})"
+    loads = [x.name for x in plan.choose(",".join(run), plan.parameters(steward.config)).tests if x.loads]
+    retests = {
+        pci: name
+        for name in loads
+        for pci in results.not_passed_since(steward.config, desk.ledger, [name], gpus, began)
+    }
+    untested = (
+        replace(finding("slurm.untested", None, seen, pci=pci), retest=x) for pci, x in retests.items()
+    )
+    desk.add("idle test", list(untested))
+
+
+def _test_regularly(steward: Steward, watch: Watch, found: Assessment, due: Sequence[str]) -> None:
+    chosen, began = steward.settings.idle_test, time.time()
+    notes.write(idle_schedule.LOOKED)
+    since = idle_schedule.period_began(steward.settings)
+    stale = results.not_passed_since(steward.config, steward.desk.ledger, chosen.run, due, since)
+    for pci in set(due) - set(stale):
+        notes.write(idle_schedule.note_of(pci))
+    taken = _taken(steward, watch) if stale else None
+    if taken is None or taken >= set(stale):
+        return
+    # Those that are not due take part too, since blame needs a sibling that passes.
+    free = [pci for pci in idle_schedule.unused(found.gpus) if pci not in taken]
+    if (after := _run(steward, watch, "of idle GPUs", chosen.run, free, chosen.timeout)) is None:
+        return
+    for pci in free:
+        notes.write(idle_schedule.note_of(pci))
+    if after.verdict == "unknown":
+        _say_what_is_untested(steward, free, began, after)
 
 
 def test(steward: Steward) -> None:
@@ -67,12 +107,8 @@ def test(steward: Steward) -> None:
         if not _meet(steward, watch, found, met, taken, seconds):
             for each in met:
                 notes.remove(calls.note_of(each))
-    elif notes.idle_test_is_due(settings):
-        notes.write(notes.IDLE_TRIED)
-        stale = not_passed_lately(steward, chosen.run, [gpu["pci"] for gpu in found.gpus], chosen.every)
-        taken = _taken(steward, watch) if stale else None
-        if taken is not None and (free := [pci for pci in stale if pci not in taken]):
-            _run(steward, watch, "of idle GPUs", chosen.run, free, chosen.timeout)
+    elif untried := idle_schedule.due(found.gpus, settings):
+        _test_regularly(steward, watch, found, untried)
 
 
 def after_job(steward: Steward, job: str, found: Assessment, began: float) -> None:

@@ -9,15 +9,12 @@ from pathlib import Path
 
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.paths import private_run_directory, run_directory, write_aside_and_rename
-from gpuhealth.core.slurm_settings import Slurm
 from gpuhealth.core.text import printable
 from gpuhealth.validators.catalogue import finding
 
 HOLDING = "holding"  # the node is drained by us, or may be
 OWES_TEST = "owes-test"  # it was held, and has not been tested since. quick.py looks for this
-IDLE_TRIED = "idle-tried"
 
-_MOST_SECONDS_BETWEEN_IDLE_LOOKS = 600
 _LOG_BYTES = 2**20
 _PROBLEM_SECONDS = 3600  # a hook that is not run again cannot withdraw its problem
 _PROBLEM_IDS = {"agent": "slurm.no-agent", "controller": "slurm.no-controller", "budget": "slurm.over-budget"}
@@ -89,11 +86,6 @@ def problems() -> list[Finding]:
         for name, text in texts.items()
         if text
     ]
-
-
-def idle_test_is_due(settings: Slurm) -> bool:
-    every = settings.idle_test.every
-    return bool(every) and age(IDLE_TRIED) >= min(every, _MOST_SECONDS_BETWEEN_IDLE_LOOKS)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,8 @@
 """What protects a cluster whose configuration says no more than `enforce`, on a real Slurm."""
 
+import os
+import time
+
 import pytest
 
 from tests.support.cluster import ENFORCE, Cluster, until
@@ -98,3 +101,32 @@ def test_a_node_that_needs_a_reset_stays_drained_until_it_has_had_one():
         assert node.reason.startswith("gpuhealth: amdgpu.poison-consumed")
         node.set(poison, "kernel-log:gpu=1,rule=amdgpu.reset-done")
         until(lambda: node.reason is None)
+
+
+def test_idle_gpus_are_tested_daily_with_no_setting():
+    # Only the test's length is set, for speed. No job has ever run here.
+    slurm = {"interval": 1, "idle_test": {"parameters": "sdc.duration=0"}}
+    with Cluster(["mi300x"], slurm, "HealthCheckInterval=3600") as cluster:
+        [node] = cluster.simulated
+        notes = node.home / "run/slurm"
+
+        def a_day_passes():
+            for path in [*notes.glob("idle-*"), *notes.glob("tried/*")]:
+                os.utime(path, (time.time() - 86400,) * 2)
+
+        def found():
+            return {(each["id"], each["gpu"]) for each in node.bulletin()["findings"]}
+
+        node.set("no-launch:gpu=0", "no-launch:gpu=1")
+        node.start_agent()
+        assert node.hook("healthcheck").status == 0
+        until(lambda: list(notes.glob("idle-*")))
+        a_day_passes()
+        until(lambda: found() == {("slurm.untested", 0), ("slurm.untested", 1)})
+        assert (node.bulletin()["verdict"], node.log.count("The test of idle GPUs")) == ("warn", 1)
+
+        node.set("sdc:gpu=1,unit=3,rate=1")
+        a_day_passes()
+        until(lambda: "would-drain: sdc.unit-mismatch on GPU 1" in node.log)
+        assert (node.reason, "action rma" in node.log) == (None, True)
+        until(lambda: ("slurm.untested", 0) not in found())

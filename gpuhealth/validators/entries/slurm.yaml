@@ -25,6 +25,17 @@ slurm.over-budget:
   seen: The node has a fault and was not drained, since too many nodes are, in all or in the last hour
   meaning: Many nodes have failed, which points to a shared cause or a wrong rule. Jobs still start here, and are told.
   remedy: Compare the reasons in `sinfo -R`. Drain this node by hand, mend the cause, or raise the budget.
+slurm.untested:
+  status: warn
+  blame: none
+  action: inspect
+  seen: The regular test of an idle GPU could not run, or could not decide
+  clears: test, time
+  quiet: 2d
+  meaning: Silent corruption may go unnoticed on this GPU. No node is drained for this.
+  remedy: >-
+    Run `gpuhealth diag -r sdc` as root, which says what is missing. To do without the test, set
+    slurm.idle_test.every to 0.
 slurm.hook-failed:
   status: unknown
   seen: A hook crashed, could not start or ran out of time, within the last hour

@@ -13,8 +13,12 @@ agent:
 slurm:
   # observe records what would have been drained: see `gpuhealth slurm status`. enforce drains.
   mode: observe
-  # The most nodes that gpuhealth may drain in the whole cluster. Give every node the same.
-  #max_drained: 5%
+  # By default gpuhealth drains at most 5% of the cluster in an hour, and 25% in all. Give every node the same.
+  #max_drained: 25%
+  #max_drained_per_hour: 5%
+  # Where Slurm runs our prolog, each idle GPU is tested for silent corruption once a day, in both modes.
+  # A job that arrives stops the test. This turns it off.
+  #idle_test: {every: 0}
   # Your program for a drained, idle node. It runs before the test that returns the node to service.
   #repair: /usr/local/sbin/reset-gpus
 
