@@ -72,7 +72,7 @@ def describe(page: Page, alike: Sequence[Finding]) -> None:
             f"{' '.join(each.record for each in stored)}, since {moment(since)}{repeats}", "  Record:  "
         )
         test = f"`gpuhealth diag -r {first.retest or LEVEL_2}`"
-        test += " after a reset" * catalogue.needs_reset(first.id, first.status, first.action)
+        test += " (once reset or rebooted)" * catalogue.needs_reset(first.id, first.status, first.action)
         page.paragraph(what_clears(first.clears, first.quiet_seconds or 0, test), "  Clears:  ")
 
 

@@ -27,6 +27,7 @@ class Explainer:
         of_load = id in catalogue.entries_by_file()["exercises"]
         clears = catalogue.with_usual(entry.clears, of_gpu=False)
         test = _OF_LOAD_TESTS if of_load else "`gpuhealth diag -r 2`"
+        test += " (once reset or rebooted)" * catalogue.needs_reset(id, entry.status, entry.action)
         is_stored = not (entry.status == "unknown" and {"recovery", "test"} & set(clears))
         drains = entry.status == "fail" and entry.blame == "hardware"
         is_stored &= drains or id not in catalogue.entries_by_file()["fleet"]
