@@ -76,12 +76,13 @@ class _Pull:
         finally:
             records.close_all(locks)
 
-    def from_file(self, source: str) -> Image:
+    def from_file(self, source: str, is_pinned: bool) -> Image:
+        """A container that pins its image may have been made from the first of several, and checks it."""
         path = os.path.realpath(source)
         identity = warm.identity(path) or "none"
         if image := warm.lookup(self._settings, self._usable, path, identity):
             return image
-        with files.opened(path, identity, self.area, self._settings["max_unpacked"]) as contents:
+        with files.opened(path, identity, self.area, self._settings["max_unpacked"], is_pinned) as contents:
             return self._install(path, contents, {"identity": [identity], "path": [path]})
 
     def _from_this_node(self, key: str) -> Image | None:
@@ -158,7 +159,7 @@ def pull(
     with explained(job.area.path):
         _keep_bases(settings, environment)
         if warm.is_file(source):
-            return job.from_file(source)
+            return job.from_file(source, digest is not None)
         with closing(_client(settings, environment)) as client:
             return job.from_registry(source, digest, client)
 

@@ -11,6 +11,7 @@ import fnmatch
 import glob
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -112,7 +113,8 @@ def prepare(config: Config, progress: Callable[[str], None] = lambda _: None) ->
         chosen | {"tag_lifetime": float("inf")}, reference
     ) or images.obtain(chosen, reference, environment=dict(os.environ), progress=progress)
     home = f"{warm.user_directory(chosen)}/toolkits"
-    root = f"{home}/{image['digest'].rpartition(':')[2][:32]}{'-shared' * image['shared']}"
+    # The links hold the layers' paths, which change when the store moves.
+    root = f"{home}/{image['digest'].rpartition(':')[2][:32]}-{zlib.crc32(os.fsencode(image['layers'][0])):x}"
     os.makedirs(home, exist_ok=True)
     try:
         with open(f"{home}/.lock", "w") as lock:

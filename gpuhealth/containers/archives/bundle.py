@@ -88,6 +88,22 @@ def _oci_manifest(files: _Files) -> tuple[str, dict[str, Any]]:
     raise BadLayer("has indexes nested too deeply")
 
 
+def _image_names(files: _Files) -> list[str]:
+    """One name for each image that suits this machine. Signatures and the like have none."""
+    if not files.find("index.json"):
+        listed = json.loads(files.document("manifest.json")) if files.find("manifest.json") else []
+        return [*{x["Config"]: str((x.get("RepoTags") or [x["Config"]])[0]) for x in listed}.values()]
+    entries = [
+        x
+        for x in json.loads(files.document("index.json"))["manifests"]
+        if _is_for_here(x.get("platform") or {})
+    ]
+    names = {
+        x["digest"]: (x.get("annotations") or {}).get("org.opencontainers.image.ref.name") for x in entries
+    }
+    return [str(name) for name in names.values() if name]
+
+
 def _contents(files: _Files, reference: str) -> Contents:
     layers: list[tuple[str, str | None]]
     if files.find("index.json"):
@@ -113,10 +129,15 @@ def _contents(files: _Files, reference: str) -> Contents:
     return oci_contents(reference, digest, config, blobs)
 
 
-def contents(path: str, reference: str) -> Contents:
-    """The first image in it that suits this machine. Raises BadLayer."""
+def contents(path: str, reference: str, take_first: bool) -> Contents:
+    """Its image for this machine. Raises BadLayer."""
     try:
-        return _contents(_Files(path), reference)
+        first = _contents(files := _Files(path), reference)
+        if not take_first and len(names := _image_names(files)) > 1:
+            raise BadLayer(
+                f"holds several images ({', '.join(names)[:200]}). Save the one that you mean by itself"
+            )
+        return first
     except tarfile.TarError as error:
         raise BadLayer(f"{_NOT_AN_IMAGE} ({error})") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

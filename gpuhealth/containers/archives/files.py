@@ -43,7 +43,7 @@ def _decompress(path: str, copy: str, limit: int) -> None:
 
 
 @contextmanager
-def opened(path: str, identity: str, area: Area, limit: int) -> Iterator[Contents]:
+def opened(path: str, identity: str, area: Area, limit: int, take_first: bool) -> Iterator[Contents]:
     head = head_of(path)
     try:
         if head == squashfs.MAGIC:
@@ -53,8 +53,8 @@ def opened(path: str, identity: str, area: Area, limit: int) -> Iterator[Content
             # The manifest comes last, so the archive cannot be used as it streams by.
             with area.scratch() as copy:
                 _decompress(path, copy, limit)
-                yield bundle.contents(copy, path)
+                yield bundle.contents(copy, path, take_first)
         else:
-            yield bundle.contents(path, path)
+            yield bundle.contents(path, path, take_first)
     except BadLayer as problem:
         raise UsageError(printable(f"{path} {problem}.")) from None

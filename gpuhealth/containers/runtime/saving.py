@@ -23,6 +23,11 @@ def save(settings: dict[str, Any], home: str, key: str, name: str) -> str:
             raise Obstacle(
                 "Without overlayfs the changes cannot be told from the image. Use --container-save."
             )
+        if name == key and _is_behind(record, home, name):
+            raise Mistake(
+                f"'{name}' has been saved since this node's copy was made, and saving would undo that. "
+                f"Save it under another name, or drop it with `gpuhealth container remove {name}`."
+            )
         if changes.was_cleaned(named):
             if name in saved.names(home):
                 raise Obstacle(f"The save '{name}' was not replaced. {changes.advice(key)}")
@@ -41,6 +46,12 @@ def save(settings: dict[str, Any], home: str, key: str, name: str) -> str:
         if name == key and held:
             named.write(record | {"origin": "saved", "saved": manifest["id"]} | as_saved)
     return saved.directory(home, name)
+
+
+def _is_behind(record: dict[str, str], home: str, name: str) -> bool:
+    with suppress(Obstacle):  # a damaged save may be replaced
+        return "saved" in record and saved.manifest(home, name).get("id", record["saved"]) != record["saved"]
+    return False
 
 
 def _earlier_layers(image: dict[str, Any] | None, record: dict[str, str]) -> list[str]:

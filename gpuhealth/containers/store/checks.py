@@ -15,8 +15,8 @@ import time
 CANARY = ("canary/file", "canary/directory")
 # Under the shortest age that distributions give their cleaners, which is ten days.
 STAMP_SECONDS = 7 * 86400
-# For a whole image, at each start. They take about 3 ms.
-MOST_ENTRIES = 2000
+# For a whole image, at each start. They take about 2 ms.
+MOST_ENTRIES = 1000
 _USUAL_ENTRY_BYTES = 200
 
 

@@ -194,3 +194,13 @@ def test_a_squashfs_is_not_written_from_a_layer_that_was_damaged_meanwhile(site)
     request = {"image": site.image, "mounts": f"{site.top}/holed", "save": f"{site.data}/holed.sqsh"}
     done = site.call("run", request, ["sh", "-c", f"rm {lost}"], config=here["config"])
     assert ("has been damaged" in done.err, (site.data / "holed.sqsh").exists()) == (True, False), done.err
+
+
+def test_a_copy_that_is_behind_does_not_undo_a_newer_save(site):
+    here, there = named(site, "raced"), {"name": "raced", "config": site.configure("ahead")}
+    site.once("touch /first", **here, image=site.image, writable=1)
+    assert call(site, here, "save").status == 0
+    site.once("touch /second", **there, writable=1)
+    assert call(site, there, "save").status == 0
+    assert "would undo that" in call(site, here, "save").err
+    site.once("ls /first /second", **here)

@@ -1,6 +1,7 @@
 """Images that come as files, and the store's upkeep."""
 
 import gzip
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from gpuhealth.containers import images
 from gpuhealth.containers.store import build, disk, records, warm
 from gpuhealth.core.errors import CannotRunError, UsageError
 from tests.containers.store.rig import merged, obtain, stack, stored
-from tests.support.images import WHITEOUT, Image, layer
+from tests.support.images import WHITEOUT, Image, index_of, layer
 from tests.support.shared import REPOSITORY
 
 BASE, TOP = layer({"a": "1", "b": "2"}), layer({"a": WHITEOUT, "c": "3"})
@@ -72,7 +73,24 @@ def swapped(attribute, value):
     return image
 
 
+def two_images(path):
+    """As after a second `skopeo copy` into one layout."""
+    both = [Image([BASE]), Image([TOP])]
+    index = json.loads(index_of(both))
+    for entry, tag in zip(index["manifests"], ("v1", "v2"), strict=True):
+        entry["annotations"] = {"org.opencontainers.image.ref.name": tag}
+    blobs = {"blobs/" + digest.replace(":", "/"): blob for x in both for digest, blob in x.blobs.items()}
+    path.write_bytes(layer(blobs | {"index.json": json.dumps(index)}))
+    return both[0].digest
+
+
+def test_a_container_on_the_first_of_two_images_still_finds_it(settings, tmp_path):
+    digest = two_images(tmp_path / "image")
+    assert obtain(settings, tmp_path / "image", digest=digest)["digest"] == digest
+
+
 BAD_FILES = {
+    "several images .v1, v2": two_images,
     "Cannot read": lambda path: None,
     "not a regular file": os.mkfifo,
     "is not a squashfs file": lambda path: path.write_text("hello"),
