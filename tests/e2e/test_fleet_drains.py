@@ -7,6 +7,7 @@ import yaml
 
 from tests.support.cluster import ENFORCE, until
 from tests.support.fleet import Fleet, named
+from tests.support.users_fleet import UsersFleet
 
 pytestmark = [pytest.mark.slow, pytest.mark.vendor]
 
@@ -150,3 +151,19 @@ def test_a_held_node_is_tested_before_it_is_resumed_unless_that_is_forced():
         assert resume("--force") == "resumed"
         until(lambda: "waived its test" in node.log)
         assert (node.reason, fleet.nodes()["node1"].comment) == (None, "rack 7")
+
+
+@pytest.mark.platforms
+def test_a_users_run_records_nothing_and_cannot_test_a_drained_node():
+    with UsersFleet(["mi300x"] * 4, hooks=False) as fleet:
+        (fleet.directory / "home").mkdir()
+        (fleet.directory / "home").chmod(0o1777)
+        fleet.node["node3"].set("port-degraded:port=0")
+        fleet.slurm("scontrol", "update", "nodename=node4", "state=DRAIN", "reason=gpuhealth: xid.79")
+        done = fleet.users_gpuhealth("adalove", "fleet", "diag", "-r", "network", "--json")
+        assert named(done) == {"network.slow": {("node3", 0)}, "fleet.untested": {("node4", None)}}, done.out
+        assert "Only root can test it" in done.finding("fleet.untested")["summary"]
+        assert ("add nothing to the record of node3" in done.json["notes"][-1], on_record(fleet)) == (
+            True,
+            {},
+        )
