@@ -17,7 +17,8 @@ from gpuhealth.core.errors import CannotRunError, UsageError
 from gpuhealth.fleet import cluster, documents, domains, proofs
 from gpuhealth.fleet.network import isolation, pairing, wire
 from gpuhealth.fleet.run_files import Request, RunFiles
-from gpuhealth.fleet.scheduler import Outcome, Scheduler, Task
+from gpuhealth.fleet.scheduler import Scheduler
+from gpuhealth.fleet.tasks import Outcome, Task
 from gpuhealth.reports.fleet.survey import Node, Survey
 from gpuhealth.reports.wording import moment
 from gpuhealth.slurm.controller import ControllerError

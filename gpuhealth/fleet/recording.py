@@ -15,7 +15,8 @@ from gpuhealth.core.plain import plain
 from gpuhealth.core.typed import typed
 from gpuhealth.fleet import cluster, proofs, srun
 from gpuhealth.fleet.run_files import Request
-from gpuhealth.fleet.scheduler import Scheduler, Task
+from gpuhealth.fleet.scheduler import Scheduler
+from gpuhealth.fleet.tasks import Task
 from gpuhealth.reports.fleet.survey import Item, Node, Survey
 from gpuhealth.slurm import bulletin
 from gpuhealth.slurm.controller import ControllerError

@@ -4,86 +4,26 @@ A drained node's part of a task runs beside the job, with no allocation.
 """
 
 import contextlib
-import itertools
 import math
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from gpuhealth.core import hostlist
 from gpuhealth.core.config import Config
 from gpuhealth.fleet import cluster, unallocated
 from gpuhealth.fleet.run_files import Request
 from gpuhealth.fleet.srun import Srun
+from gpuhealth.fleet.tasks import Job, Outcome, Task
 from gpuhealth.reports.wording import duration
 from gpuhealth.slurm.controller import Controller, ControllerError
-
-RELAYED = "gpuhealth-relay "  # a line that one task prints for the others to read
 
 _TICK_SECONDS = 0.1
 _LONGEST_BETWEEN_LOOKS = 10
 _GRACE_SECONDS = 60
 _PING_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Task:
-    nodes: tuple[str, ...]
-    arguments: tuple[str, ...]
-    seconds: float
-    alone: bool = False  # it may not share a job's request with others
-    loads: bool = True  # it needs the GPUs
-
-
-@dataclass(frozen=True)
-class Outcome:
-    task: Task
-    lines: Sequence[str] = ()
-    complaint: str = ""  # what to say if the lines hold no result
-    culprits: Sequence[str] = ()  # the nodes on which it never began
-
-
-@dataclass(eq=False)
-class _Job:
-    """It runs one of its tasks: that of the first node to become free."""
-
-    name: str
-    tasks: list[Task]
-    drained: tuple[str, ...]  # the nodes that it runs on with no allocation
-    sruns: list[Srun] = field(default_factory=list)  # one for the nodes in service, then one for the drained
-    relayed: int = 0
-    nodes: list[str] = field(default_factory=list)  # once it has them
-    given_at: float | None = None
-    began_at: float | None = None
-    is_queued: bool = False  # the controller has said so
-
-    @property
-    def started_on(self) -> list[str]:
-        return [name for srun in self.sruns for name in srun.started_on]
-
-    @property
-    def lines(self) -> list[str]:
-        return [line for srun in self.sruns for line in srun.lines]
-
-    @property
-    def has_ended(self) -> bool:
-        return any(srun.has_failed for srun in self.sruns) or all(srun.has_ended for srun in self.sruns)
-
-    def complaint(self) -> str:
-        return max(self.sruns, key=lambda srun: srun.has_failed).complaint()
-
-    def relay(self) -> None:
-        lines = [line for line in self.lines if line.startswith(RELAYED)]
-        for line, srun in itertools.product(lines[self.relayed :], self.sruns):
-            srun.tell(line)
-        self.relayed = len(lines)
-
-    @property
-    def task(self) -> Task | None:
-        own = {*self.nodes, *self.started_on}
-        return next((x for x in self.tasks if len(self.tasks) == 1 or own.intersection(x.nodes)), None)
 
 
 class Scheduler:
@@ -100,7 +40,7 @@ class Scheduler:
         self._nodes = {node.name: node for node in self._controller.nodes()}
         self._began = time.monotonic()
         self._waiting: list[Task] = []
-        self._jobs: list[_Job] = []
+        self._jobs: list[Job] = []
         self._between_looks = min(
             _LONGEST_BETWEEN_LOOKS, config.fleet.wait / 4, config.fleet.start_timeout / 4
         )
@@ -129,7 +69,7 @@ class Scheduler:
             if ids := [id for id, _, _ in self._queue().values()]:
                 self._controller.run("scancel", *ids)
 
-    def _end(self, job: _Job) -> None:
+    def _end(self, job: Job) -> None:
         if not all(srun.has_ended for srun in job.sruns):
             with contextlib.suppress(ControllerError):
                 self._controller.run("scancel", f"--user={os.getuid()}", f"--name={job.name}")
@@ -137,7 +77,7 @@ class Scheduler:
             srun.close()
         self._jobs.remove(job)
 
-    def _take_back(self, job: _Job) -> None:
+    def _take_back(self, job: Job) -> None:
         self._end(job)
         self._waiting += job.tasks
 
@@ -168,14 +108,14 @@ class Scheduler:
 
     def _submit(self, tasks: list[Task]) -> None:
         self._serial += 1
-        job = _Job(f"{self._prefix}{self._serial}", tasks, self._drained(tasks[0]))
+        job = Job(f"{self._prefix}{self._serial}", tasks, self._drained(tasks[0]))
         if job.drained == tasks[0].nodes:
             self._start_on_drained(job)
         else:
             self._ask_for_nodes(job)
         self._jobs.append(job)
 
-    def _start_on_drained(self, job: _Job) -> None:
+    def _start_on_drained(self, job: Job) -> None:
         [task], count = job.tasks, len(job.drained)
         options = ["--no-allocate", f"--nodelist={','.join(job.drained)}", f"--ntasks={count}"]
         options += [f"--job-name={job.name}", "--kill-on-bad-exit=1"]
@@ -185,7 +125,7 @@ class Scheduler:
         )
         job.given_at = job.given_at or time.monotonic()
 
-    def _ask_for_nodes(self, job: _Job) -> None:
+    def _ask_for_nodes(self, job: Job) -> None:
         tasks, first = job.tasks, job.tasks[0]
         wanted = {name for task in tasks for name in task.nodes} - {*job.drained}
         count, gpus = len(first.nodes) - len(job.drained), min(self._nodes[each].gpus for each in wanted)
@@ -250,7 +190,7 @@ class Scheduler:
                 self._take_back(job)
                 ready -= 1
 
-    def _overdue(self, job: _Job, now: float) -> str:
+    def _overdue(self, job: Job, now: float) -> str:
         if job.began_at is not None:
             limit = job.tasks[0].seconds + _GRACE_SECONDS
             return f"its job gave no result within {duration(limit)}" * (now > job.began_at + limit)
@@ -258,7 +198,7 @@ class Scheduler:
         is_late = job.given_at is not None and now > job.given_at + limit
         return f"its job did not begin within {duration(limit)} of having the node" * is_late
 
-    def _tend(self, job: _Job) -> Iterator[Outcome]:
+    def _tend(self, job: Job) -> Iterator[Outcome]:
         has_ended, now = job.has_ended, time.monotonic()
         for srun in job.sruns:
             srun.new_lines()

@@ -35,7 +35,7 @@ def on_record(fleet):
 
 
 def test_a_slow_port_drains_its_node_alone_until_the_drained_node_passes_with_a_partner(tmp_path):
-    with Fleet(["mi300x"] * 3, hooks=True) as fleet:
+    with Fleet(["mi300x"] * 3, hooks=False) as fleet:
         bad, posts = fleet.node["node3"], tmp_path / "posts"
         fleet.start(sys.executable, "-c", WEBHOOK, log=posts)
         enforce(fleet, bad)

@@ -10,7 +10,7 @@ from gpuhealth.core.config import Speed
 from gpuhealth.fleet import speeds
 from gpuhealth.fleet.network import pairing, wire
 from gpuhealth.fleet.network.isolation import Verdicts
-from gpuhealth.fleet.scheduler import Outcome, Task
+from gpuhealth.fleet.tasks import Outcome, Task
 from gpuhealth.reports.fleet.survey import Gpu, Lane, Node, Pair, Survey
 
 

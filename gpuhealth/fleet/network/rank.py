@@ -19,7 +19,7 @@ from gpuhealth.devices.model import Gpu
 from gpuhealth.devices.sampler import Sampler
 from gpuhealth.devices.skus import SkuTable
 from gpuhealth.fleet.network.wire import LONGEST_TEXT, Word, line
-from gpuhealth.fleet.scheduler import RELAYED
+from gpuhealth.fleet.tasks import RELAYED
 from gpuhealth.reports.fleet.survey import Lane
 from gpuhealth.validators import failures, locks, occupancy
 from gpuhealth.validators.crew import environment_for

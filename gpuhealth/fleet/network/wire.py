@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpuhealth.core.plain import plain
 from gpuhealth.core.typed import typed
-from gpuhealth.fleet.scheduler import Outcome
+from gpuhealth.fleet.tasks import Outcome
 from gpuhealth.reports.fleet.survey import Lane, Pair
 
 _MARK = "gpuhealth-rank "
