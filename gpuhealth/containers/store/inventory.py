@@ -7,13 +7,16 @@ import hashlib
 import os
 import stat
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gpuhealth.containers.store import checks, records
+from gpuhealth.containers.store import checks, places, records
 from gpuhealth.containers.store.area import Area
 from gpuhealth.containers.store.disk import remove_tree
+from gpuhealth.containers.store.merged import status
+from gpuhealth.containers.store.unpack import ENTRY_COST
 from gpuhealth.core.paths import write_aside_and_rename
 
 
@@ -61,12 +64,16 @@ def begin(layer: str, facts: records.Record) -> None:
 
 
 def inspect(layer: str, own_area: str) -> bool:
-    """Whether it is whole. One from before inventories is taken as it is, if its facts have lasted."""
+    """Whether it is whole. One from before inventories gets one now, if its owner finds no loss."""
     if (facts := records.read(f"{layer}/facts")) is None:
         return False
     is_ours = os.stat(layer).st_uid == os.geteuid()
-    if not is_ours and "inventory" not in facts:
-        return True
+    if "inventory" not in facts:
+        if not is_ours:
+            return True
+        # The sum can miss for a whole layer too, and a container's image may not be had again.
+        if not _adds_up(layer, facts) and os.path.basename(layer) not in _area_of(layer).kept():
+            return False
     with ExitStack() as cleanup:
         aside = _new_canary(layer, cleanup) if is_ours else None
         try:
@@ -85,10 +92,25 @@ def inspect(layer: str, own_area: str) -> bool:
     return True
 
 
+def _area_of(layer: str) -> Area:
+    path = layer.rsplit("/", 2)[0]
+    return Area(path, shared=path.endswith(f"/shared/{places.FORMAT}"))
+
+
+def _adds_up(layer: str, facts: records.Record) -> bool:
+    """Its recorded size is that of its files, and for a tar also a fixed cost for each entry."""
+    files = [found for _, found in walk(f"{layer}/root", touch=False) if stat.S_ISREG(found.st_mode)]
+    blob = status(f"{layer}/blob")
+    size, names = int(facts["size"][0]) - (blob.st_size if blob else 0), Counter(x.st_ino for x in files)
+    if size == sum(x.st_size for x in files) or any(x.st_nlink > names[x.st_ino] for x in files):
+        return True  # a squashfs, or a layer whose files may be counted in another
+    return (size - sum({x.st_ino: x.st_size for x in files}.values())) % ENTRY_COST == 0
+
+
 def _new_canary(layer: str, cleanup: ExitStack) -> str | None:
     """Its directory. None while another is at work on the layer, or if nothing can be written."""
     with suppress(OSError):
-        if claim := Area(layer.rsplit("/", 2)[0]).claim(os.path.basename(layer)):
+        if claim := _area_of(layer).claim(os.path.basename(layer)):
             cleanup.callback(claim.release)
             checks.make_canary(claim.directory, time.time())
             return claim.directory

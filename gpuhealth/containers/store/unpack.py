@@ -17,7 +17,7 @@ from gpuhealth.containers.store.tar_stream import Entry, TarStream
 
 WHITEOUT_PREFIX, OPAQUE_MARKER = ".wh.", ".wh..wh..opq"
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
-_ENTRY_COST = 2048  # An inode and a part-filled block, so that empty files count too.
+ENTRY_COST = 2048  # An inode and a part-filled block, so that empty files count too.
 
 
 @dataclass
@@ -69,7 +69,7 @@ class _Unpacker:
         if path not in self._directories:
             os.mkdir(f"{self._root}/{path}")
             self._directories[path] = None
-            self.result.size += _ENTRY_COST
+            self.result.size += ENTRY_COST
         os.chmod(f"{self._root}/{path}", safe_mode(mode, True, self._shared))
 
     def _displace(self, path: str) -> None:
@@ -173,9 +173,9 @@ def unpack(chunks: Iterator[bytes], root: str, shared: bool, spend: Callable[[in
     result = unpacker.result
     for entry in stream.entries():
         before = result.size
-        spend(cost := entry.size + _ENTRY_COST)
+        spend(cost := entry.size + ENTRY_COST)
         unpacker.add(entry, stream.content())
-        if result.size > before + _ENTRY_COST:  # It implied directories.
+        if result.size > before + ENTRY_COST:  # It implied directories.
             spend(result.size - before)
         result.size += cost
     unpacker.set_directory_times()

@@ -13,7 +13,7 @@ import pytest
 from gpuhealth.containers import images
 from gpuhealth.containers.store import checks, inventory, records, warm
 from tests.containers.store.rig import obtain, settings_for, stored, tree
-from tests.support.images import Image, directory, hardlink, layer
+from tests.support.images import WHITEOUT, Image, directory, hardlink, layer, symlink
 
 FILES = {"usr/lib/deep/used": "1", "usr/lib/deep/rare": "22", "usr/lib/deep/__init__.py": ""}
 LAYER = layer(FILES | {"usr/lib/deep/spool": directory()})
@@ -132,14 +132,38 @@ def test_a_running_container_keeps_what_is_left_of_its_layer(settings, source):
     assert stored(settings) == [root.parent]
 
 
-def test_a_layer_from_before_inventories_is_kept_and_then_watched(settings, source):
-    whole = tree(root := root_of(settings, source))
+def as_before_inventories(root):
     facts = records.read(str(root.with_name("facts")))
     root.with_name("facts").write_bytes(records.encode({x: facts[x] for x in ("size", "depth", "content")}))
     subprocess.run(["rm", "-rf", "canary", "checked"], cwd=root.parent, check=True)
+
+
+def test_a_layer_from_before_inventories_is_kept_and_then_watched(settings, source):
+    whole = tree(root := root_of(settings, source))
+    as_before_inventories(root)
     obtain(settings, source, pytest.fail)
-    (root / "usr/lib/deep/rare").unlink()
+    (root / "usr/lib/deep/__init__.py").unlink()
     assert tree(root_of(settings, source)) == whole
+
+
+def test_bytes_that_were_lost_before_inventories_are_missed(settings, source):
+    whole = tree(root := root_of(settings, source))
+    as_before_inventories(root)
+    (root / "usr/lib/deep/rare").write_text("")
+    assert tree(root_of(settings, source)) == whole
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_whole_layers_from_before_inventories_open_whatever_their_tars_held(settings, tmp_path, is_kept):
+    links = {"own": "333", "same": hardlink("own"), "usr/lib/deep/used": WHITEOUT, "to": symlink("own")}
+    tars = [layer({"low": "1"}), layer({"high": hardlink("low")}), LAYER, layer(links)]
+    tars += [layer([("twice", "1"), ("twice", "22")])] * is_kept
+    image = obtain(settings, source := Image(tars).oci_archive(tmp_path / "odd"))
+    if is_kept:
+        images.keep(settings, "mine", image)
+    for root in image["layers"]:
+        as_before_inventories(Path(root))
+    assert obtain(settings, source, pytest.fail) == image
 
 
 @pytest.mark.vendor
