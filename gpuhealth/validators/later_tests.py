@@ -6,6 +6,7 @@ from typing import get_args
 
 from gpuhealth.core.config import Config
 from gpuhealth.core.paths import boot_id, is_simulated
+from gpuhealth.core.redaction import redacted
 from gpuhealth.store import files
 from gpuhealth.store.book import LastResult, Record
 from gpuhealth.store.job_summary import LaterTest, Run, TestOutcome
@@ -27,7 +28,7 @@ def _outcome_of_request(record: Record, results: Sequence[LastResult]) -> TestOu
 
 
 def _of_record(record: Record, results: Sequence[LastResult]) -> Iterator[LaterTest]:
-    found = record.finding
+    found = redacted(record.finding)
     is_withdrawn = record.closed_by == "test" and "test" not in found.clears
     for gpu, pci in zip(record.gpus, found.evidence.get("addresses", ()), strict=False):
         if record.source == requested_tests.SOURCE:
