@@ -45,6 +45,8 @@ def test_five_faults_among_eight_nodes_are_named_and_nothing_else():
         status = fleet.gpuhealth(*readme.command("gpuhealth", "fleet", "status")[1:], "--json")
         dead = {"fleet.no-answer": {("node8", None)}, "fleet.down": {("node8", None)}}
         assert (status.status, named(status)) == (2, standing | dead)
+        would = "fleet", "status", "--would-drain", "--json"
+        until(lambda: fleet.gpuhealth(*would).json["would_drain"] == ["node5", "node6"])
         nobody = "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *CAN_READ_PYTHON, GPUHEALTH
         assert (
             fleet.run(*nobody, "fleet", "status", "-w", "node[3-4]", "-p", "lab", env=fleet.login).status == 0
