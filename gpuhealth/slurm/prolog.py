@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import CannotRunError
-from gpuhealth.slurm import assessment, bulletin, commands, gpu_tests, gres, notes, quick
+from gpuhealth.slurm import assessment, bulletin, commands, gpu_tests, gres, notes, owed_test, quick
 from gpuhealth.slurm.assessment import Assessment, Entry
 from gpuhealth.slurm.controller import ControllerError
-from gpuhealth.slurm.steward import UNTESTED, Steward
+from gpuhealth.slurm.steward import Steward
 from gpuhealth.store import allocations
 
 
@@ -87,7 +87,7 @@ def run(config: Config, job: str) -> str:
     if gpus is not None:
         allocations.add(job, gpus=" ".join(gpus))
     faults = found.faults or (_test(steward, job, gpus, found) if is_free and found.can_be_tested else ())
-    why = assessment.describe(faults) if faults else UNTESTED
+    why = assessment.describe(faults) if faults else owed_test.WHY
     if steward.tend(faults, job) and _turn_away(steward, job, why):
         return why
     if faults and notes.read("problems/budget") is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuhealth.core.errors import CannotRunError
 from gpuhealth.core.paths import is_simulated, open_to_others
-from gpuhealth.slurm import assessment, bulletin, commands, hold, notes
+from gpuhealth.slurm import assessment, bulletin, commands, hold, notes, owed_test
 from gpuhealth.slurm.assessment import Entry, gravity
 from gpuhealth.slurm.controller import HELD, Node
 from gpuhealth.slurm.gpu_tests import Watch
@@ -151,4 +151,4 @@ def recover(steward: Steward) -> None:
             notes.remove(HOLDING)
             notes.remove(_TESTED)
             steward.note("resumed", f"it passed its test, after {hold.cause(node)}")
-            steward.owe_test(False)
+            owed_test.end(steward.desk)

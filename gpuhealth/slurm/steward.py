@@ -9,20 +9,14 @@ from functools import cached_property
 from gpuhealth.core.config import Config
 from gpuhealth.core.paths import is_simulated
 from gpuhealth.devices.host.pci import is_off_bus
-from gpuhealth.slurm import budget, hold, notes, results, site
+from gpuhealth.slurm import budget, hold, notes, owed_test, results, site
 from gpuhealth.slurm.assessment import Entry, describe
 from gpuhealth.slurm.controller import HELD, PREFIX, RETURNING, Controller, ControllerError, Node, dated
-from gpuhealth.slurm.notes import HOLDING, OWES_TEST
+from gpuhealth.slurm.notes import HOLDING
 from gpuhealth.store.book import Deed, DeedKind
 from gpuhealth.validators.ledger.desk import Desk
 
-UNTESTED = "it was held, and has not been tested since"
-
-_HELD_SINCE = "held"  # a mark in the store, which outlasts the reboot after a part is replaced
-_NEEDS_PART = "a part must be replaced"
 _LOOKED = "looked"  # a note: the controller has been asked in this boot
-_MOST_DRAINS = 3
-_DRAINS_DAYS = 7
 
 
 class Steward:
@@ -57,20 +51,11 @@ class Steward:
     def tests_to_return(self) -> list[str]:
         return results.tests_to_return(self.desk.ledger, self._drained_at())
 
-    def owe_test(self, owes: bool) -> None:
-        if owes:
-            notes.write(OWES_TEST)
-        else:
-            notes.remove(OWES_TEST)
-        self.desk.remember(
-            _HELD_SINCE, (self.desk.ledger.recall(_HELD_SINCE) or time.time()) if owes else None
-        )
-
     def _owes_test(self) -> bool:
         """The store is asked only until the first look of this boot."""
-        if notes.read(_LOOKED) is None and self.desk.ledger.recall(_HELD_SINCE):
-            notes.write(OWES_TEST)
-        return notes.read(OWES_TEST) is not None
+        if notes.read(_LOOKED) is None:
+            owed_test.recall(self.desk)
+        return owed_test.is_owed()
 
     def _note_once(self, kind: DeedKind, faults: Sequence[Entry], job: str) -> None:
         told = {fault["record"] for each in self.desk.deeds() if each.kind == kind for fault in each.faults}
@@ -137,36 +122,29 @@ class Steward:
 
     def _keep_out_until_tested(self, job: str) -> bool:
         """A held node that is resumed by hand is drained once more. If the person insists, it stays."""
-        if (is_out := self._look(()).is_out) or notes.read(OWES_TEST) is None:
+        if (is_out := self._look(()).is_out) or not owed_test.is_owed():
             notes.withdraw("budget")
             return is_out
         outcome = None
-        if self.enforces and not self._was_tested():
+        if self.enforces and not owed_test.has_passed(self.config, self.desk, self.tests_to_return()):
             notes.write(HOLDING)
             # It is no new drain, so only the total limits it.
             settings = replace(self.settings, max_drained_per_hour="100%")
             outcome = budget.drain(
-                self.controller, settings, f"{RETURNING}: {UNTESTED}", since=self._drained_at()
+                self.controller, settings, f"{RETURNING}: {owed_test.WHY}", since=self._drained_at()
             )
         if outcome in budget.LIMITS:
             notes.report(
-                "budget", f"The node stays in service, since slurm.{outcome} is used up: {UNTESTED}."
+                "budget", f"The node stays in service, since slurm.{outcome} is used up: {owed_test.WHY}."
             )
             return False
         notes.withdraw("budget")
         if outcome:
-            self.note("returning", f"a person resumed it, but {UNTESTED}", job=job)
+            self.note("returning", f"a person resumed it, but {owed_test.WHY}", job=job)
         else:
             self.note("resumed", "by a person")
-        self.owe_test(False)
+        owed_test.end(self.desk)
         return bool(outcome)
-
-    def _was_tested(self) -> bool:
-        """As by root's `diag`, since the hold began and its failures were cleared."""
-        ledger = self.desk.ledger
-        ends = (x.closed or 0 for x in ledger.book().records if x.finding.drain and x.closed_by != "test")
-        since, gpus = max([ledger.recall(_HELD_SINCE) or time.time(), *ends]), ledger.seats.ids
-        return not results.not_passed_since(self.config, ledger, self.tests_to_return(), gpus, since)
 
     def _has_lost_a_gpu(self, faults: Sequence[Entry]) -> bool:
         """One that answered earlier in this boot. No mistake of ours or the site's can look like that."""
@@ -180,7 +158,7 @@ class Steward:
         budget.withdraw_claim(self.controller, node)
         if hold.take_waiver(self.controller, node):
             self.note("resumed", "by a person, who waived its test")
-            self.owe_test(False)
+            owed_test.end(self.desk)
         if node.is_ours:
             notes.write(HOLDING)
             self._keep_reason_true(node, faults)
@@ -188,30 +166,15 @@ class Steward:
             notes.remove(HOLDING)
         return node
 
-    def _needs_no_part(self) -> bool:
-        """Only the record that held the node can say so. A lost store does not, and nor does a silence."""
-        held_for = {x["record"] for deed in self.desk.deeds() if deed.kind == "held" for x in deed.faults}
-        orders = [
-            each
-            for each in self.desk.ledger.book().records
-            if each.finding.action == "rma" and each.uid in held_for
-        ]
-        return bool(orders) and all(each.closed for each in orders) and not self.desk.doubts
-
-    def _why_held(self, node: Node, faults: Sequence[Entry]) -> str:
-        if any(each["action"] == "rma" for each in faults):
-            return _NEEDS_PART
-        if node.reason.startswith(RETURNING):
-            return ""
-        since = time.time() - _DRAINS_DAYS * 86400
-        drains = sum(each.kind == "drained" and each.time > since for each in self.desk.deeds())
-        return f"{drains} drains in {_DRAINS_DAYS} days" if drains >= _MOST_DRAINS else ""
-
     def _keep_reason_true(self, node: Node, faults: Sequence[Entry]) -> None:
-        is_held, why = node.reason.startswith(HELD), self._why_held(node, faults)
+        is_held, why = node.reason.startswith(HELD), hold.why(node, faults, self.desk)
         if is_held:
-            self.owe_test(True)
-            if _NEEDS_PART not in node.reason or why == _NEEDS_PART or not self._needs_no_part():
+            owed_test.begin(self.desk)
+            if (
+                hold.NEEDS_PART not in node.reason
+                or why == hold.NEEDS_PART
+                or not hold.needs_no_part(self.desk)
+            ):
                 return
         elif not why and (not faults or f" {faults[0]['id']} on " in node.reason):
             return
@@ -223,7 +186,7 @@ class Steward:
         stage = f"{HELD} ({why}):" if why else f"{RETURNING}:" if returns else PREFIX
         self.controller.update(state="DRAIN", reason=dated(f"{stage} {text}", node.drained_at))
         if why:
-            self.owe_test(True)
+            owed_test.begin(self.desk)
             self.note("held", f"{why}: {text}", faults)
         elif is_held:
             self.note("returning", f"no part needs replacing any more, after {text}")

@@ -56,6 +56,8 @@ def test_a_held_node_returns_only_through_a_test():
         node.reload()
         assert node.command("findings", "clear", "--all").status == 0
         until(lambda: not (node.home / "run/slurm/holding").exists())
+        for note in ("owes-test", "looked"):  # as a reboot would
+            (node.home / "run/slurm" / note).unlink()
         cluster.slurm("scontrol", "update", "nodename=node1", "state=resume")
         assert node.hook("prolog", SLURM_JOB_ID=70, SLURM_JOB_GPUS=0).status == 87
         assert node.reason.startswith("gpuhealth: returning") and not node.stored()["results"]
@@ -87,6 +89,7 @@ def test_a_held_node_returns_only_through_a_test():
         held_for("3 drains")
 
 
+@pytest.mark.platforms
 def test_a_node_that_needs_a_reset_stays_drained_until_it_has_had_one():
     with Cluster(["mi300x"], DEFAULTS, "HealthCheckInterval=3600") as cluster:
         [node] = cluster.simulated
