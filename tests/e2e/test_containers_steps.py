@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from gpuhealth.slurm import plugin
-from tests.support.command import wait_for
 from tests.support.container_cluster import ContainerCluster
 from tests.support.images import Image, base_layer, layer
+from tests.support.saving import assert_saved_when_cancelled, cancel, containers_left, saved_text
 
 pytestmark = [pytest.mark.slow, pytest.mark.vendor]
 
@@ -53,8 +53,10 @@ def for_another_slurm(library):
 
 @pytest.mark.parametrize(
     ("name", "change"),
-    [(plugin.LIBRARY, for_another_slurm), (plugin.CONF, lambda _: b"")],
-    ids=["stale", "absent"],
+    [
+        pytest.param(plugin.LIBRARY, for_another_slurm, id="stale"),
+        pytest.param(plugin.CONF, lambda _: b"", id="absent", marks=pytest.mark.platforms),
+    ],
 )
 def test_a_node_without_the_plugin_runs_only_steps_that_ask_for_no_container(cluster, name, change):
     ran = "echo ran on $(hostname) in $(cat /version)"
@@ -101,43 +103,9 @@ def test_a_container_has_the_limits_and_variables_of_a_plain_step(cluster):
     assert output.split()[-4:] == ["v1", *cluster.sbatch(script=script)[1].split()[-3:]]
 
 
-def saved_text(path, name="work"):
-    return subprocess.run(["unsquashfs", "-cat", path, name], capture_output=True, text=True).stdout
-
-
-def containers_left(cluster):
-    return [x.name for x in cluster.simulated[0].home.glob("store/*/containers/unsaved-*")]
-
-
-# What the task does about SIGTERM, and the work that must then be in the save.
-ENDINGS = {
-    "dies": ("", "begun\n"),
-    "checkpoints": (
-        "trap 'trap \"\" TERM; kill 0; sleep 0.3; echo more >> /work; exit' TERM;",
-        "begun\nmore\n",
-    ),
-    "is-killed": ("trap '' TERM;", "begun\n"),
-}
-
-
-def cancel_a_step_that_saves(cluster, ending):
-    trap, expected = ENDINGS[ending]
-    script = f"{trap} echo begun > /work; echo up; while :; do sleep 0.05; done"
-    flags = "--container-writable", f"--container-save={ending}.sqsh"
-    step = cluster.in_background(
-        "srun", "-wnode1", "--job-name=saving", cluster.v1, *flags, "sh", "-c", script
-    )
-    assert "up\n" in step.stdout
-    cluster.slurm("scancel", "--name=saving")
-    said = step.communicate()[0]
-    wait_for(lambda: not cluster.slurm("squeue", "--noheader"), 120)
-    assert saved_text(cluster.work / f"{ending}.sqsh") == expected, said
-    assert (containers_left(cluster), list(cluster.work.glob("*.partial"))) == ([], [])
-
-
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_a_cancelled_step_is_saved(cluster, ending):
-    cancel_a_step_that_saves(cluster, ending)
+@pytest.mark.parametrize(("ending", "batch"), [("dies", True), ("checkpoints", False), ("is-killed", False)])
+def test_a_cancelled_step_is_saved(cluster, ending, batch):
+    assert_saved_when_cancelled(cluster, cluster.v1, ending, batch)
 
 
 def test_a_failed_save_fails_the_step_and_loses_neither_the_changes_nor_the_earlier_save(cluster):
@@ -219,3 +187,44 @@ def test_a_file_on_each_nodes_own_disk_must_have_the_same_content(cluster):
     assert cluster.lines("-N2", image, script="cat /version") == ["v1"] * 2
     (cluster.simulated[1].home / "app.sqsh").write_bytes((cluster.work / "v2.sqsh").read_bytes())
     assert_never_mixed(cluster, image, saying=["app.sqsh"])
+
+
+@pytest.mark.platforms
+def test_a_terminal_works_in_a_step_that_saves(cluster):
+    step = f"srun -wnode1 --pty {cluster.v1} --container-save=typed.sqsh sh -c 'test -t 0 && exit 5'"
+    assert cluster.as_user("script", "--quiet", "--return", "--command", step, "/dev/null").status == 5
+    assert saved_text(cluster.work / "typed.sqsh", "version") == "v1\n"
+
+
+@contextlib.contextmanager
+def own_cluster(nodes, **options):
+    with ContainerCluster(["mi300x"] * nodes, hooks=(), **options) as cluster:
+        yield cluster, f"--container-image={cluster.registry.push(version('v1'), 'app')}"
+        cluster.assert_left_clean()
+
+
+@pytest.mark.platforms
+def test_a_save_that_would_outlast_slurms_patience_drains_nothing_and_keeps_the_changes():
+    with own_cluster(1, conf="UnkillableStepTimeout=16") as (cluster, image):
+        slow = cluster.own(cluster.shared / "mksquashfs", "#!/bin/sh\nexec sleep 600\n")
+        [slurmd] = cluster.processes("slurmd")
+        on_node = "nsenter", f"--target={slurmd}", "--mount", "--pid"
+        subprocess.run([*on_node, "mount", "--bind", slow, "/usr/bin/mksquashfs"], check=True)
+        earlier = cluster.own(cluster.work / "dies.sqsh", "earlier")
+        said = cancel(cluster, image, "dies", batch=True)
+        [name] = containers_left(cluster)
+        assert (name in said, earlier.read_text(), list(cluster.work.glob("*.partial"))) == (
+            True,
+            "earlier",
+            [],
+        )
+        assert cluster.lines(f"--container-name={name}", script="cat /work") == ["begun"]
+
+
+@pytest.mark.platforms
+def test_a_site_with_no_cgroups_and_a_range_of_ports():
+    """Slurm then sends SIGTERM to every process of a step."""
+    with own_cluster(2, conf="SrunPortRange=61000-61020", lab={"SLURM_LAB_CGROUP": "0"}) as (cluster, image):
+        assert_saved_when_cancelled(cluster, image, "checkpoints")
+        ports = cluster.lines("-N2", image, script="echo ${SLURM_GPUHEALTH_AGREEMENT%:*}")
+        assert [61000 <= int(port) <= 61020 for port in ports] == [True, True]
