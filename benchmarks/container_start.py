@@ -8,24 +8,23 @@ from tests.support.container_cluster import ContainerCluster
 from tests.support.images import Image, base_layer, layer
 
 RUNS = 41
-GOAL = 3.0
-LAYERS, SMALL_FILES, LARGE_FILE_BYTES = 15, 3000, 100 * 10**6
+GOAL = 2.0
+LAYERS, SMALL_FILES, LARGE_FILE_BYTES = 15, 8000, 100 * 10**6
 
-# Run as the user, so that only srun is timed. The first round pulls, and is left out.
+# Run as the user, so that only srun is timed.
 TIMER = """
 import json, subprocess, sys, time
 def seconds(flags):
     started = time.perf_counter()
     subprocess.run(["srun", "--quiet", "--gres=gpu:1", *flags, "true"], check=True)
     return time.perf_counter() - started
-rounds = [[seconds(flags) for flags in json.loads(sys.argv[1])] for _ in range(1 + int(sys.argv[2]))]
-print(json.dumps(rounds[1:]))
+print(json.dumps([seconds(flags) for flags in json.loads(sys.argv[1])]))
 """
 
 
 def large_image() -> Image:
     def part(number: int) -> bytes:
-        files = {f"opt/{number}/{each // 100}/{each}": b"x" for each in range(SMALL_FILES)}
+        files = {f"opt/{number}/{each // 10}/{each}": b"x" for each in range(SMALL_FILES)}
         return layer(files | {f"opt/{number}/library": bytes(LARGE_FILE_BYTES)})
 
     return Image([base_layer(), *map(part, range(LAYERS))])
@@ -39,9 +38,10 @@ def measure(cluster: ContainerCluster) -> bool:
     for size, reference in images.items():
         cases[f"{size} image, by name"] = [f"--container-name={size}"]
         cases[f"{size} image, by reference"] = [f"--container-image={reference}"]
-    done = cluster.as_user(cluster.python, "-c", TIMER, json.dumps(list(cases.values())), RUNS)
-    assert done.status == 0, done.err
-    times = [sorted(each) for each in zip(*done.json, strict=True)]
+    # A round at a time, since a user's command has a minute. The first pulls, and is left out.
+    timer = cluster.python, "-c", TIMER, json.dumps(list(cases.values()))
+    rounds = [cluster.as_user(*timer).json for _ in range(1 + RUNS)]
+    times = [sorted(each) for each in zip(*rounds[1:], strict=True)]
     plain = statistics.median(times[0])
     print(f"`srun true` on a simulated MI300X node, {RUNS} runs of each in turn (goal {GOAL:g} times)")
     for name, each in zip(cases, times, strict=True):
