@@ -165,6 +165,7 @@ def test_a_name_that_means_another_image_on_one_node_stops_the_step(cluster):
     assert cluster.srun(named, cluster.v1, script="true").err == ""
 
 
+@pytest.mark.platforms
 def test_a_name_whose_tag_has_moved_stops_the_step_only_where_the_nodes_differ(cluster):
     image = f"--container-image={cluster.registry.push(version('old'), 'moving')}"
     cluster.lines("-N2", "--container-name=both", image, script="true")

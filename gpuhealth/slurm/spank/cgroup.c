@@ -1,6 +1,10 @@
 /* Cgroups of our own within the step's, under cgroup v2. All of this is for slurmstepd, as root. */
 #include "plugin.h"
 
+#include <pthread.h>
+#include <semaphore.h>
+#include <time.h>
+
 enum { MOST_DEPTH = 16, EMPTYING_TRIES = 200 };
 
 static char *text_of(const char *path)
@@ -21,7 +25,7 @@ static char *cgroup_of(pid_t pid)
 }
 
 /* Slurm keeps slurmstepd in its `slurm`, and the tasks in `user/task_N`. NULL without that layout. */
-const char *step_cgroup(void)
+static const char *step_cgroup(void)
 {
     char *own = cgroup_of(getpid()), *last = strrchr(own, '/');
     return last && same(last, "/slurm") ? format("%.*s", (int)(last - own), own) : NULL;
@@ -53,12 +57,6 @@ static void move_with_children(const char *from, const char *to, pid_t pid, int 
         move_with_children(from, to, atoi(*child), depth + 1);
 }
 
-/* Takes a process of this step and its descendants out of their task's cgroup. */
-void move_out_of_task(const char *cgroup, pid_t pid)
-{
-    move_with_children(format("%s/user/task_", step_cgroup()), cgroup, pid, 0);
-}
-
 /* With what is left in it, of which Slurm does not know. */
 void remove_cgroup(const char *cgroup)
 {
@@ -68,4 +66,54 @@ void remove_cgroup(const char *cgroup)
                 kill(atoi(*pid), SIGKILL);
         usleep(10000);
     }
+}
+
+/* From Slurm 25.05, `srun --wait-for-children` ends a task when its cgroup is empty. The holder starts in
+ * the first task's, and ends after the last task. A move can take the kernel tens of milliseconds, so a
+ * thread of slurmstepd makes it once the step is under way. */
+static struct {
+    pthread_t thread;
+    sem_t stop;
+    bool is_started;
+    const char *cgroup;
+} mover;
+
+static void *move_holder(void *holder)
+{
+    for (struct timespec until; !clock_gettime(CLOCK_REALTIME, &until);) {
+        until.tv_sec++;
+        if (!sem_timedwait(&mover.stop, &until))
+            break;
+        pid_t pid = *(const volatile pid_t *)holder;
+        /* slurmstepd gives up its privileges while it starts the tasks. */
+        if (pid && !geteuid()) {
+            if ((mover.cgroup = make_cgroup("user/gpuhealth")))
+                move_with_children(format("%s/user/task_", step_cgroup()), mover.cgroup, pid, 0);
+            break;
+        }
+    }
+    return NULL;
+}
+
+/* The first task sets `holder` once the container has started. */
+void move_holder_soon(const pid_t *holder)
+{
+    if (!step_cgroup())
+        return;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sem_init(&mover.stop, 0, 0);
+    mover.is_started = !pthread_create(&mover.thread, NULL, move_holder, (void *)holder);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* Not from task_exit, which Slurm may call in another process. */
+void remove_holders_cgroup(void)
+{
+    if (!mover.is_started)
+        return;
+    sem_post(&mover.stop);
+    pthread_join(mover.thread, NULL);
+    remove_cgroup(mover.cgroup);
 }

@@ -84,7 +84,7 @@ CALLBACK(task_exit)
 CALLBACK(exit)
 {
     end_step(); /* if its tasks were not all started */
-    clean_up_after_step();
+    remove_holders_cgroup();
     return 0;
 }
 

@@ -104,7 +104,6 @@ void prepare_step(spank_t spank);
 void start_task(spank_t spank);
 void end_task(void);
 void end_step(void);
-void clean_up_after_step(void);
 
 /* container.c */
 void pin_image(uint32_t nodes);
@@ -121,11 +120,11 @@ void save_after_tasks(int request, int answer);
 void drop_save(int request);
 
 /* cgroup.c */
-const char *step_cgroup(void);
 const char *make_cgroup(const char *name);
 bool enter_cgroup(const char *cgroup, pid_t pid);
-void move_out_of_task(const char *cgroup, pid_t pid);
 void remove_cgroup(const char *cgroup);
+void move_holder_soon(const pid_t *holder);
+void remove_holders_cgroup(void);
 
 /* environment.c */
 void take_environment(spank_t spank, char *const *first_task, char *const *container);

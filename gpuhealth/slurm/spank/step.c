@@ -2,13 +2,11 @@
 #include "plugin.h"
 
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
-#include <time.h>
 
 struct step step;
 
-/* Tasks write this as the user, so root acts on none of it with its own privileges. */
+/* Tasks write this as the user, so root checks what it takes from it, or acts as the user. */
 static struct shared {
     pthread_mutex_t lock;
     enum { NOT_BEGUN, BEGUN, READY } state;
@@ -21,43 +19,6 @@ static struct shared {
 static int request = -1, answer = -1;
 static uint32_t ended_tasks;
 static bool checks_gpus;
-
-/* From Slurm 25.05, `srun --wait-for-children` ends a task when its cgroup is empty. The holder starts in
- * the first task's, and ends after the last task. A move can take the kernel tens of milliseconds, so a
- * thread of slurmstepd makes it once the step is under way. */
-static struct {
-    pthread_t thread;
-    sem_t stop;
-    bool is_started;
-    const char *cgroup;
-} mover;
-
-static void *move_holder(void *memory)
-{
-    const struct shared *seen = memory;
-    for (struct timespec until; !clock_gettime(CLOCK_REALTIME, &until);) {
-        until.tv_sec++;
-        if (!sem_timedwait(&mover.stop, &until))
-            break;
-        /* slurmstepd gives up its privileges while it starts the tasks. */
-        if (seen->state == READY && !geteuid()) {
-            if ((mover.cgroup = make_cgroup("user/gpuhealth")))
-                move_out_of_task(mover.cgroup, seen->holder);
-            break;
-        }
-    }
-    return NULL;
-}
-
-static void start_mover(void)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    sem_init(&mover.stop, 0, 0);
-    mover.is_started = !pthread_create(&mover.thread, NULL, move_holder, shared);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
 
 /* A copy, since Slurm's own list moves as it is changed. */
 char **job_environment(spank_t spank)
@@ -108,8 +69,7 @@ void prepare_step(spank_t spank)
     if (mistake || !wants_container())
         return;
     note_jobs_container();
-    if (step_cgroup())
-        start_mover();
+    move_holder_soon(&shared->holder);
 }
 
 static void check_gpus(char *const *environment)
@@ -190,16 +150,6 @@ void end_step(void)
     if (shared->holder && chosen[SAVE] && !shared->save_tried)
         all_started ? save_after_tasks(request, answer) : drop_save(request);
     shared = NULL;
-}
-
-/* Not from task_exit, which Slurm may call in another process. */
-void clean_up_after_step(void)
-{
-    if (!mover.is_started)
-        return;
-    sem_post(&mover.stop);
-    pthread_join(mover.thread, NULL);
-    remove_cgroup(mover.cgroup);
 }
 
 void end_task(void)
