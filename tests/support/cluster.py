@@ -165,6 +165,18 @@ class Cluster:
         self._enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
         self._enter += [f"--mount=/proc/{self.holder.pid}/ns/mnt"] * bool(with_slurm)
 
+    def _add_users(self, uids, home, binds):
+        """In a mount namespace, which also has each source in `binds` at its target."""
+        for name, line in {"passwd": "{0}:x:{1}:{1}::{2}:/bin/sh\n", "group": "{0}:x:{1}:\n"}.items():
+            accounts = "".join(line.format(user, uid, home) for user, uid in uids.items())
+            (self.directory / name).write_text(Path("/etc", name).read_text() + accounts)
+            binds = {**binds, self.directory / name: f"/etc/{name}"}
+        mounts = "".join(f"mount -o bind,ro '{source}' {target} && " for source, target in binds.items())
+        ready = self.directory / "mounted"
+        holder = self.start("unshare", "--mount", "sh", "-c", f"{mounts}touch {ready} && exec sleep infinity")
+        wait_for(ready.exists, 30)
+        self._enter = [*self._enter[:2], f"--mount=/proc/{holder.pid}/ns/mnt"]
+
     def _up(self):
         hooks = self.directory / "local/hooks"
         conf = [

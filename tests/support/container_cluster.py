@@ -61,18 +61,10 @@ class ContainerCluster(Cluster):
         (self.venv / "torch").mkdir()
 
     def _enter_mount_namespace(self):
-        accounts = {"passwd": f"{USER}:x:{UID}:{UID}::{self.home}:/bin/sh\n", "group": f"{USER}:x:{UID}:\n"}
         binds = {sysconfig.get_path("purelib"): self.venv / "libraries"}
         if (REPOSITORY / ".tools/torch").exists():
             binds[REPOSITORY / ".tools/torch"] = self.venv / "torch"
-        for name, line in accounts.items():
-            (self.directory / name).write_text(Path("/etc", name).read_text() + line)
-            binds[self.directory / name] = f"/etc/{name}"
-        mounts = "".join(f"mount -o bind,ro '{source}' {target} && " for source, target in binds.items())
-        ready = self.directory / "mounted"
-        holder = self.start("unshare", "--mount", "sh", "-c", f"{mounts}touch {ready} && exec sleep infinity")
-        wait_for(ready.exists, 30)
-        self._enter = [*self._enter[:2], f"--mount=/proc/{holder.pid}/ns/mnt"]
+        self._add_users({USER: UID}, self.home, binds)
 
     def _switched(self, hook):
         path = self.directory / hook
