@@ -21,9 +21,11 @@ _THIS_PROCESSOR = "-march=native"
 def _cache_directory() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpuhealth")
     uid = os.geteuid()
-    for candidate in (usual, Path(tempfile.gettempdir(), f"gpuhealth-cache-{uid}")):
+    # Other users' jobs load the libraries of root's simulation.
+    shared = [Path("/var/cache/gpuhealth-simulator")] * (uid == 0 and not os.environ.get("XDG_CACHE_HOME"))
+    for candidate in (*shared, usual, Path(tempfile.gettempdir(), f"gpuhealth-cache-{uid}")):
         try:
-            candidate.mkdir(mode=0o700, parents=True, exist_ok=True)
+            candidate.mkdir(mode=0o755, parents=True, exist_ok=True)
             found = candidate.stat()
         except OSError:
             continue
@@ -60,7 +62,7 @@ def shared_library(source: Path, flags: Sequence[str] = (), include: Sequence[Pa
     compiler = shlex.split(os.environ.get("CXX") or next(filter(shutil.which, ("c++", "g++", "clang++")), ""))
     if not compiler or not shutil.which(compiler[0]):
         raise CannotRunError("The simulator needs a C++ compiler. Install g++ or clang++, or set CXX.")
-    with library.with_suffix(".lock").open("w") as lock:
+    with open(os.open(library.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
             aside = library.with_suffix(".new")
@@ -75,5 +77,6 @@ def shared_library(source: Path, flags: Sequence[str] = (), include: Sequence[Pa
             result = subprocess.run([*command, str(source), "-o", str(aside)], capture_output=True, text=True)
             if result.returncode:
                 raise CannotRunError(f"{compiler[0]} could not build {source.name}: {result.stderr[-2000:]}")
+            aside.chmod(0o755)
             aside.replace(library)
     return library
