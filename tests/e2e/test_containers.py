@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -177,11 +178,18 @@ def test_gpu_profiling_marks_the_job_and_only_warns_where_it_cannot(cluster):
     assert (unseen.status, unseen.out, "could not pause" in unseen.err) == (0, "ran\n", True)
     cluster.hooks_switch.touch()
     try:
-        script = f"grep -c profiling {cluster.simulated[0].home}/run/slurm/jobs/$SLURM_JOB_ID"
+        jobs, seen = cluster.simulated[0].home / "run/slurm/jobs", cluster.directory / "mark-seen"
+        script = f"until [ -e {seen} ]; do sleep 0.1; done; echo ran"
         # Root would fail on these, if it took them from the job.
         hostile = {"GPUHEALTH_RUN_DIR": "/nonexistent", "GPUHEALTH_CONFIG": "/nonexistent"}
         options = "-n2", "--gres=gpu:1", "--gpu-profiling", "--container-name=pytorch"
-        assert cluster.lines(*options, script=script, env=hostile) == ["1", "1"]
+        with ThreadPoolExecutor() as pool:  # only root can read the mark, and it goes with the job
+            step = pool.submit(cluster.lines, *options, script=script, env=hostile)
+            try:
+                marks = wait_for(lambda: sum(x.read_text().count("profiling") for x in jobs.glob("[0-9]*")))
+            finally:
+                seen.touch()
+        assert (marks, step.result()) == (1, ["ran", "ran"])
     finally:
         cluster.hooks_switch.unlink()
 
