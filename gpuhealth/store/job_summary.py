@@ -172,7 +172,10 @@ def from_document(document: Any) -> list[Run]:
 
 
 def to_bytes(runs: list[Run]) -> bytes:
-    return compact(to_document(runs)).encode()
+    document = to_document(runs)
+    for run in document["runs"]:
+        del run["later_tests"]
+    return compact(document).encode()
 
 
 def from_bytes(data: bytes) -> list[Run]:
