@@ -1,7 +1,5 @@
 """The fleet's budget, with 16 nodes of a real Slurm failing at the same instant."""
 
-import ctypes
-import os
 import re
 import shutil
 import threading
@@ -42,10 +40,9 @@ def test_sixteen_nodes_that_fail_together_never_pass_the_budget():
     slurm = ENFORCE | {"max_drained": "20%", "controller_timeout": 30, "hook_timeout": 120, "interval": 0.1}
     with Cluster(["mi300x", *[None] * 15], slurm) as cluster:
         [first] = cluster.simulated
-        network = os.open(f"/proc/{cluster.holder.pid}/ns/net", os.O_RDONLY)
 
         def drain(name, most):
-            assert ctypes.CDLL(None).setns(network, 0) == 0  # this thread alone
+            cluster.enter_with_this_thread()
             controller = Controller(Site(str(cluster.conf), name, shutil.which("scontrol")), 30)
             return budget.drain(controller, Slurm(max_drained=most), "gpuhealth: the same fault")
 
@@ -58,7 +55,6 @@ def test_sixteen_nodes_that_fail_together_never_pass_the_budget():
             }
             assert (ever_drained(cluster), len(winners)) == (winners, expected)
             resume(cluster, winners)
-        os.close(network)
         assert {node.comment for node in cluster.nodes().values()} == {""}
 
         # Now through the prolog, whose exit status would drain too. One agent speaks for all the nodes.

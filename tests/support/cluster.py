@@ -1,6 +1,7 @@
 """A real Slurm in a network namespace of its own, with a simulated node under each slurmd."""
 
 import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -212,6 +213,14 @@ class Cluster:
         for node in self.simulated if kind else ():
             print(f"--- {node.name}\n{node.log}")
         self._stack.close()
+
+    def enter_with_this_thread(self):
+        """For good, so that what it starts has our network and our release of Slurm."""
+        libc, clone_fs = ctypes.CDLL(None), 0x200
+        assert libc.unshare(clone_fs) == 0
+        for kind in ("net", "mnt"):
+            with open(f"/proc/{self.holder.pid}/ns/{kind}") as namespace:
+                assert libc.setns(namespace.fileno(), 0) == 0
 
     def processes(self, name=None):
         """Those in our network namespace, all of which we started."""
