@@ -104,12 +104,22 @@ static _Noreturn void finish_task_with_save(int status)
     end_like(status);
 }
 
+/* Slurm 24.11 leaves a task its own handlers until the exec, and they would swallow scancel's SIGTERM. */
+static void drop_signal_handlers(void)
+{
+    struct sigaction action;
+    for (int number = 1; number < NSIG; number++)
+        if (!sigaction(number, NULL, &action) && action.sa_handler != SIG_IGN)
+            signal(number, SIG_DFL);
+}
+
 void start_task(spank_t spank)
 {
     if (mistake)
         fail("%s", mistake);
     if (!shared)
         return;
+    drop_signal_handlers();
     char **environment = job_environment(spank);
     const char *binding = lookup(environment, "SLURMD_TRES_BIND");
     bool each_checks = checks_gpus && binding && strstr(binding, "per_task:");
