@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from gpuhealth.slurm import plugin
+from tests.support.command import wait_for
 from tests.support.container_cluster import ContainerCluster
 from tests.support.images import Image, base_layer, layer
 from tests.support.saving import assert_saved_when_cancelled, cancel, containers_left, saved_text
@@ -92,6 +93,13 @@ def test_a_batch_script_runs_in_its_container_whatever_is_exported(cluster, expo
         export, cluster.v1, "--container-writable", script="cp /version /a; cat /a"
     )
     assert (status, output.splitlines()[-1]) == (0, "v1"), output
+
+
+def test_the_epilog_removes_a_tmp_that_is_empty_too(cluster):
+    cluster.lines(cluster.v1, script="true")
+    wait_for(lambda: not cluster.slurm("squeue", "--noheader"))
+    home = cluster.simulated[0].home
+    assert [*home.glob("store/*/run/.tmp/*"), *home.glob("run/slurm/containers.*")] == []
 
 
 def test_a_container_has_the_limits_and_variables_of_a_plain_step(cluster):

@@ -20,25 +20,26 @@ if TYPE_CHECKING:
 
 
 def _start(settings: dict[str, Any], request: Request) -> None:
-    facts = start(settings, request)
+    facts, node = start(settings, request), Node(settings)
     try:
         if request.text("agreement"):
             from gpuhealth.containers.runtime import agreement
 
-            agreement.check(Node(settings), request, facts["image"])
-        sys.stdout.buffer.write(encode(_answer(request, facts)))
+            agreement.check(node, request, facts["image"])
+        sys.stdout.buffer.write(encode(_answer(node, request, facts)))
         sys.stdout.flush()
     except BaseException:
         holder.end(facts["pid"])
-        unsaved.release(Node(settings), request.key, only_unchanged=True)
+        unsaved.release(node, request.key, only_unchanged=True)
         raise
 
 
-def _answer(request: Request, facts: Facts) -> list[tuple[str, str]]:
+def _answer(node: Node, request: Request, facts: Facts) -> list[tuple[str, str]]:
     answer = [
         ("pid", str(facts["pid"])),
         ("namespaces", ",".join(facts["namespaces"])),
         ("cwd", facts["cwd"]),
+        ("tmp", node.job_tmp(request.job)),
         ("seccomp", facts["seccomp"].hex()),
         *(("environment", f"{name}={value}") for name, value in facts["environment"].items()),
     ]

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-enum { CANNOT_RUN = 127, HOLDER_SECONDS = 5, END_HOLDER = 62 /* as in runtime/kernel.py */ };
+enum { CANNOT_RUN = 127, HELPER_SECONDS = 5, END_HOLDER = 62 /* as in runtime/kernel.py */ };
 
 static bool become(const struct user *user)
 {
@@ -111,6 +111,15 @@ int run_command(const char *verb, const char *argument, struct child child)
     return run(&child);
 }
 
+/* As the user, who could have chosen the directory. */
+bool remove_if_empty(const struct user *user, const char *directory)
+{
+    pid_t helper = fork();
+    if (!helper)
+        _exit(!become(user) || rmdir(directory));
+    return !wait_for(helper, HELPER_SECONDS);
+}
+
 /* With its pid, this names one process for good. 0: it has ended. */
 unsigned long long start_time(pid_t pid)
 {
@@ -141,5 +150,5 @@ void end_holder(const struct user *user, pid_t pid, unsigned long long started)
                 usleep(500);
         _exit(0);
     }
-    wait_for(helper, HOLDER_SECONDS);
+    wait_for(helper, HELPER_SECONDS);
 }

@@ -147,11 +147,26 @@ void note_jobs_container(void)
     make_note(note_path());
 }
 
+/* So that the epilog starts none for an empty /tmp either, while the next job is starting. */
+void note_jobs_tmp(int answer)
+{
+    const char *tmp = lookup(read_records(answer), "tmp");
+    int note = tmp ? open(note_path(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (note < 0)
+        return;
+    dprintf(note, "%.4096s%c", tmp, 0);
+    close(note);
+}
+
 /* Removes the job's /tmp, and its containers under container_scope=job. */
 void clean_up_after_job(spank_t spank)
 {
-    if (unlink(note_path()) && !site.job_scope)
+    int note = open(note_path(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (note < 0 && !site.job_scope)
         return;
+    const char *tmp = read_whole(note, NULL);
+    close(note);
+    unlink(note_path());
     static gid_t groups[1024];
     struct user user = {.groups = groups, .group_count = COUNT(groups)};
     struct passwd *account;
@@ -160,6 +175,8 @@ void clean_up_after_job(spank_t spank)
     user.gid = account->pw_gid;
     if (getgrouplist(account->pw_name, user.gid, groups, &user.group_count) < 0)
         user.group_count = 0;
+    if (!site.job_scope && remove_if_empty(&user, tmp))
+        return;
     char **records = with_site(NULL);
     append(&records, format("job=%u", step.job));
     int request = memfd_create("request", MFD_CLOEXEC);

@@ -89,6 +89,7 @@ struct child {
 int run(const struct child *child);
 int run_runtime(const char *verb, struct child child);
 int run_command(const char *verb, const char *argument, struct child child);
+bool remove_if_empty(const struct user *user, const char *directory);
 void end_holder(const struct user *user, pid_t pid, unsigned long long started);
 unsigned long long start_time(pid_t pid);
 
@@ -110,6 +111,7 @@ void pin_image(uint32_t nodes);
 pid_t start_container(spank_t spank, int request, int answer);
 void join_container(spank_t spank, int request, int answer);
 void note_jobs_container(void);
+void note_jobs_tmp(int answer);
 void clean_up_after_job(spank_t spank);
 
 /* save.c */

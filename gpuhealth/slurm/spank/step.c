@@ -157,6 +157,7 @@ void end_step(void)
     if (checks_gpus && (shared->check_failed || shared->state != READY))
         release_gpu_check(step.job); /* so that the job's next step does not go untested */
     end_holder(&step.user, shared->holder, shared->holder_started);
+    note_jobs_tmp(answer);
     if (shared->holder && chosen[SAVE] && !shared->save_tried)
         all_started ? save_after_tasks(request, answer) : drop_save(request);
     shared = NULL;
