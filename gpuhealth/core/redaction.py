@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuhealth.core.findings import Finding
+from gpuhealth.core.scrubbing import shortened_path
 
 WITHHELD = "withheld"  # the key of the evidence that lists what was left out
 
@@ -12,19 +13,8 @@ WITHHELD = "withheld"  # the key of the evidence that lists what was left out
 _OWN_FAMILIES = {
     *("allreduce", "baseline", "c2c", "clock", "criteria", "driver", "ecc", "fabric-manager", "fleet", "gpu"),
     *("history", "host", "host-memory", "imex", "link", "log", "memory", "mount", "network", "node", "pcie"),
-    *(
-        "port",
-        "reading",
-        "repair",
-        "sdc",
-        "slurm",
-        "speed",
-        "store",
-        "test",
-        "thermal",
-        "throttle",
-        "version",
-    ),
+    *("port", "reading", "repair", "sdc", "slurm", "speed", "store", "test", "thermal", "throttle"),
+    "version",
 }
 _NAMES_PROCESSES = "gpu.busy"
 # Of any other finding, the evidence's figures stay, and these.
@@ -65,3 +55,19 @@ def redacted(finding: Finding) -> Finding:
 def redacted_entry(entry: Mapping[str, Any]) -> dict[str, Any]:
     """The same, for a finding as our JSON gives it."""
     return {**entry, **_changes(entry)}
+
+
+def public_device(id: str, device: str) -> str:
+    """A mount's path can name a user. A missing mount's comes from the site's configuration."""
+    return shortened_path(device) if device.startswith("/") and id != "mount.missing" else device
+
+
+def redacted_off_the_node(finding: Finding) -> Finding:
+    """Also without what the mount table tells, which only the node's own users can read."""
+    if not finding.device.startswith("/"):
+        return redacted(finding)
+    device, evidence = public_device(finding.id, finding.device), dict(finding.evidence)
+    if evidence.pop("source", None):
+        evidence[WITHHELD] = ["source"]
+    summary = finding.summary.replace(finding.device, device)
+    return redacted(replace(finding, summary=summary, device=device, evidence=evidence))

@@ -1,12 +1,9 @@
 """The node's state as one viewer may see it. It is built anew from what is listed here."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
-from gpuhealth.core.findings import Finding
 from gpuhealth.core.readings import Absent
-from gpuhealth.core.redaction import redacted
-from gpuhealth.core.scrubbing import shortened_path
+from gpuhealth.core.redaction import redacted_off_the_node
 from gpuhealth.devices.host.jobs import Owner
 from gpuhealth.devices.model import Gpu, Process, updated
 from gpuhealth.exporters.identity import Viewer
@@ -19,16 +16,6 @@ _PUBLIC = (
     "later_tests",  # served only as part of a job's record
     "pods",  # they are to Kubernetes what job ids are to Slurm
 )
-# These can be about any mount, such as a user's home that the automounter brought.
-_OF_ANY_MOUNT = ("mount.hung", "mount.broken", "host.unreadable")
-
-
-def _finding(finding: Finding) -> Finding:
-    if finding.id in _OF_ANY_MOUNT and finding.device.startswith("/"):
-        place = shortened_path(finding.device)
-        summary = finding.summary.replace(finding.device, place)
-        return replace(finding, summary=summary, device=place, evidence={})
-    return redacted(finding)
 
 
 def _gpu(gpu: Gpu, own: Collection[int]) -> Gpu:
@@ -61,8 +48,8 @@ def seen_by(viewer: Viewer, state: NodeState) -> NodeState:
     return NodeState(
         **{name: getattr(state, name) for name in _PUBLIC},
         gpus=tuple(_gpu(gpu, own) for gpu in state.gpus),
-        findings=tuple(map(_finding, state.findings)),
-        silenced=tuple(map(_finding, state.silenced)),
+        findings=tuple(map(redacted_off_the_node, state.findings)),
+        silenced=tuple(map(redacted_off_the_node, state.silenced)),
         uses=_uses(state.uses, viewer),
         withheld=viewer.withheld,
     )

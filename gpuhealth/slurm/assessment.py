@@ -11,6 +11,7 @@ from gpuhealth.core.config import Config
 from gpuhealth.core.findings import Action
 from gpuhealth.core.paths import host_path
 from gpuhealth.core.plain import plain
+from gpuhealth.core.redaction import public_device
 from gpuhealth.devices.host.files import uptime
 from gpuhealth.reports.json_format import finding_entry
 from gpuhealth.slurm import bulletin, commands, notes, user_warnings
@@ -98,7 +99,7 @@ def describe(faults: Sequence[Entry]) -> str:
     """For a drain's reason: the finding, the device and the action. A device's name can come from a log."""
     first = faults[0]
     places = [f"GPU {each}" for each in first["involves"] or [first["gpu"]] if each is not None]
-    places += [first["device"], first["pci"]]
+    places += [public_device(first["id"], first["device"]), first["pci"]]
     places += [f"serial {each}" for each in first["evidence"].get("serials", ())[:1] if each and first["pci"]]
     where = " ".join(dict.fromkeys(filter(None, places)))[:120] or "this node"
     more = f" (+{len(faults) - 1} more)" if len(faults) > 1 else ""

@@ -6,7 +6,7 @@ from typing import Any
 from gpuhealth.core.redaction import redacted
 from gpuhealth.store.book import Book, Mark
 
-_NOTE = "(note withheld)"
+_NOTE = "note withheld"
 _MARKS = ("seats", "host", "stalls")
 _LOG_CURSOR = ("version", "boot", "sequence", "skew", "hive", "rules")
 

@@ -14,7 +14,7 @@ from gpuhealth.exporters.kubernetes import objects
 from gpuhealth.exporters.pages import Pages
 from gpuhealth.exporters.state import NodeState, Use
 from gpuhealth.reports.json_format import finding_entry
-from gpuhealth.slurm import notes, user_warnings
+from gpuhealth.slurm import assessment, notes, user_warnings
 from gpuhealth.store.job_summary import Run
 from gpuhealth.validators.catalogue import entries, finding
 from tests.support.agent import Metrics
@@ -51,12 +51,24 @@ def test_an_id_that_came_round_again_does_not_show_the_other_users_run():
     assert answer("/v1/jobs/7", Viewer("why", frozenset({"eve"})), jobs={"7": runs})[0] == 403
 
 
-@pytest.mark.parametrize("path", ["/metrics", "/v1/status"])
-def test_a_hung_home_does_not_name_its_user(path):
-    home = "/home/secret"
-    hung = finding("mount.hung", None, "it does not answer", place=home, device=home, source=f"nas:{home}")
-    text = answer(path, ANONYMOUS, findings=(hung,))[1]
-    assert ("/home/..." in text, "secret" in text) == (True, False)
+def told_of_a_mount(id, point):
+    """Everything about it that leaves the node for anyone to read."""
+    found = finding(id, None, "it is unwell", place=point, device=point, source="nas:/secret", status="fail")
+    return (
+        *(answer(path, ANONYMOUS, findings=(found,))[1] for path in ("/metrics", "/v1/status")),
+        objects.condition(NodeState("node", findings=(replace(found, blame="hardware"),))).message,
+        assessment.describe([finding_entry(found, False)]),
+    )
+
+
+@pytest.mark.parametrize("id", ["mount.hung", "mount.broken", "mount.read-only", "mount.full"])
+def test_a_mount_does_not_name_its_user(id):
+    told = told_of_a_mount(id, "/home/secret")
+    assert [("/home/..." in each, "secret" in each) for each in told] == [(True, False)] * 4
+
+
+def test_a_missing_mount_keeps_the_name_that_the_site_gave():
+    assert all("/gpfs/scratch" in each for each in told_of_a_mount("mount.missing", "/gpfs/scratch"))
 
 
 def test_a_finding_of_a_kind_that_is_not_listed_keeps_only_its_figures():

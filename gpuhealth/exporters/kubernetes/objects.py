@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from gpuhealth.core.findings import Action, Finding
-from gpuhealth.core.redaction import redacted
+from gpuhealth.core.redaction import redacted_off_the_node
 from gpuhealth.core.text import printable
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.validators.results import identity
@@ -46,7 +46,7 @@ def _reason(finding: Finding) -> str:
 def _sentence(finding: Finding) -> str:
     """Many can read a node's conditions and events."""
     place = "" if finding.gpu is None else f" on GPU {finding.gpu} ({finding.pci})"
-    return f"{finding.id}{place}, action {finding.action}: {redacted(finding).summary}"
+    return f"{finding.id}{place}, action {finding.action}: {redacted_off_the_node(finding).summary}"
 
 
 def _message(state: NodeState, text: str) -> str:
