@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from gpuhealth.core.munge import MungeError
 from gpuhealth.core.slurm_settings import Slurm
 from gpuhealth.exporters import identity
 from gpuhealth.exporters.identity import ANONYMOUS, UNRESTRICTED, Caller, Viewer
+from gpuhealth.exporters.pages import JOBS
 from gpuhealth.slurm import private_data, site
 from gpuhealth.slurm.controller import Controller
 
@@ -21,7 +23,8 @@ _REMEMBERED_SECONDS = 60
 _BUSY = Viewer("the agent has too many identities to check")
 
 
-def _user_name(uid: int) -> str:
+@lru_cache(maxsize=256)
+def _user_name(uid: int, _period: int) -> str:
     """Not by pwd: the agent forks, and a child would inherit the locks that this thread holds in libc."""
     try:
         done = subprocess.run(
@@ -37,10 +40,8 @@ def _is_privileged(uid: int | None) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _viewer(cluster: site.Site, uid: int, records: bool, _period: int) -> Viewer:
-    name = _user_name(uid)
-    why = private_data.why_hidden(Controller(cluster, _LOOKUP_SECONDS), uid, name, records)
-    return Viewer(why, frozenset((name, str(uid)))) if why else UNRESTRICTED
+def _why_hidden(cluster: site.Site, uid: int, name: str, records: bool, _period: int) -> str:
+    return private_data.why_hidden(Controller(cluster, _LOOKUP_SECONDS), uid, name, records)
 
 
 @lru_cache(maxsize=1)
@@ -49,17 +50,19 @@ def _munge_socket(cluster: site.Site, _period: int) -> str:
 
 
 class Access:
-    def __init__(self) -> None:
+    def __init__(self, owner_of: Callable[[str], str | None]) -> None:
+        """`owner_of` is given a job's id, in a server's thread."""
+        self._owner_of = owner_of
         self._settings = Slurm()
         self._pool = ThreadPoolExecutor(_THREADS, "gpuhealth-identity")
         self._room = threading.Semaphore(_MOST_WAITING)
 
     def configure(self, settings: Slurm) -> None:
         self._settings = settings
-        _viewer.cache_clear()
+        _why_hidden.cache_clear()
         _munge_socket.cache_clear()
 
-    def _look_up(self, caller: Caller) -> Viewer:
+    def _look_up(self, caller: Caller, owner: str | None) -> Viewer:
         self._room.release()
         cluster, period = site.find(self._settings), int(time.monotonic() // _REMEMBERED_SECONDS)
         if (uid := caller.uid) is None:
@@ -69,14 +72,23 @@ class Access:
                 return Viewer(f"the agent cannot accept the MUNGE credential ({error})")
         if _is_privileged(uid):
             return UNRESTRICTED
-        return _viewer(cluster, uid, caller.path.startswith("/v1/jobs/"), period)
+        name, records = _user_name(uid, period), caller.path.startswith(JOBS)
+        names = frozenset((name, str(uid)))
+        # An owner must not depend on slurmdbd, which every node of a large job would call at once.
+        if records and (owner is None or owner in names):
+            return Viewer("Slurm was not asked about other users' jobs", names)
+        why = _why_hidden(cluster, uid, name, records, period)
+        return Viewer(why, names) if why else UNRESTRICTED
 
     def identify(self, caller: Caller) -> "Viewer | Future[Viewer]":
         if caller.is_admitted or _is_privileged(caller.uid):
             return UNRESTRICTED
         if caller.uid is None and not caller.credential:
             return ANONYMOUS
-        return self._pool.submit(self._look_up, caller) if self._room.acquire(blocking=False) else _BUSY
+        owner = self._owner_of(caller.path.removeprefix(JOBS)) if caller.path.startswith(JOBS) else None
+        if not self._room.acquire(blocking=False):
+            return _BUSY
+        return self._pool.submit(self._look_up, caller, owner)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -23,7 +23,7 @@ class Outputs:
         self._settings: Settings | None = None
         self._server: Server | None = None
         self._serving = contextlib.ExitStack()
-        self._access = Access()
+        self._access = Access(pages.owner)
         self._serving_locally = contextlib.ExitStack()
         self._textfile: Textfile | None = None
 

@@ -1,5 +1,6 @@
 """The agent's pages. Each is made when first asked for after a sample, and then served from memory."""
 
+import contextlib
 import json
 import threading
 import time
@@ -15,8 +16,11 @@ from gpuhealth.exporters.identity import Viewer
 from gpuhealth.exporters.job_shelf import JobShelf
 from gpuhealth.exporters.state import NodeState
 from gpuhealth.exporters.web import Response
+from gpuhealth.store.job_summary import Run
 
 Names = Callable[[NodeState], Iterable[Family]]
+
+JOBS = "/v1/jobs/"
 
 _TEXT = "text/plain; charset=utf-8"
 _INDEX = b"gpuhealth agent\n\n/metrics\n/healthz\n/v1/status\n/v1/jobs/ID\n"
@@ -72,17 +76,27 @@ class Pages:
     def metrics(self, viewer: Viewer) -> Response:
         return self._once("metrics", viewer, self._render)
 
+    def _record(self, state: NodeState, job_id: str) -> tuple[list[Run], str | None]:
+        """Its runs and its owner: the latest, since an id can come round again. Raises CannotRunError."""
+        runs = state.jobs.get(job_id) or self._shelf.read(job_id)
+        owners = [each.user for each in runs] or [x.owner.user for x in state.uses if x.owner.job == job_id]
+        return runs, owners[-1] if job_id and owners else None
+
+    def owner(self, job_id: str) -> str | None:
+        """None if there is no record to give."""
+        with contextlib.suppress(CannotRunError):
+            return self._record(self._fresh()[0], job_id)[1]
+        return None
+
     def _job(self, job_id: str, viewer: Viewer) -> Response:
         state = self._fresh()[0]
         try:
-            runs = state.jobs.get(job_id) or self._shelf.read(job_id)
+            runs, owner = self._record(state, job_id)
         except CannotRunError as error:
             return _json(503, {"error": str(error)})
-        owners = [each.user for each in runs] or [x.owner.user for x in state.uses if x.owner.job == job_id]
-        if not job_id or not owners:
+        if owner is None:
             return _json(404, {"error": "That job is not on record here."})
-        # An id can come round again, for another user.
-        if not viewer.may_see(owners[-1]):
+        if not viewer.may_see(owner):
             return _json(403, {"error": f"Its record is withheld, since {viewer.withheld}."})
         own = [each for each in runs if viewer.may_see(each.user)]
         return _json(200, api.job(views.seen_by(viewer, state), job_id, own))
@@ -98,6 +112,6 @@ class Pages:
                 if self._fresh()[1]
                 else Response(503, _TEXT, b"sampling has stalled\n")
             )
-        if path.startswith("/v1/jobs/"):
-            return self._job(path.removeprefix("/v1/jobs/"), viewer)
+        if path.startswith(JOBS):
+            return self._job(path.removeprefix(JOBS), viewer)
         return Response(200 if path == "/" else 404, _TEXT, _INDEX)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -30,9 +31,9 @@ print(json.dumps([reply.status, reply.read().decode()]))
 """
 
 
-def get(lab, path, credential=None, node="node1"):
+def get(lab, path, credential=None):
     headers = json.dumps({identity.CREDENTIAL_HEADER: credential} if credential else {})
-    return lab.run(sys.executable, "-c", _GET, lab.addresses[node], path, headers).json
+    return lab.run(sys.executable, "-c", _GET, lab.addresses["node1"], path, headers).json
 
 
 def secrets_in(text):
@@ -54,7 +55,7 @@ def set_private_data(lab, value):
 @pytest.fixture(scope="module")
 def site():
     """Each user has a job on node1. Ada's has faulted, and a stray process and a script have findings."""
-    with UsersFleet(["h100", "h100"], hooks=True, conf="PrivateData=jobs") as lab:
+    with UsersFleet(["h100"], hooks=True, conf="PrivateData=jobs") as lab:
         node, script = lab.node["node1"], lab.directory / "check"
         script.write_text(f"#!/bin/sh\necho {SCRIPT_SAYS}\nexit 1\n")
         script.chmod(0o755)
@@ -64,7 +65,6 @@ def site():
         host["interval"] = 1
         node.config.write_text(json.dumps({"agent": agent, "slurm": OBSERVE, "host": host}))
         node.start_agent(wait=False)
-        lab.start_agents("node2")
         until(lambda: node.bulletin().get("settled"))
         jobs = {user: submit(lab, user) for user in (ADA, BOB)}
         work = [f"training:gpu={gpu},job={jobs[x]},uid={USERS[x]}" for gpu, x in enumerate(jobs)]
@@ -94,17 +94,17 @@ def test_a_stranger_gets_readings_verdicts_and_job_ids_and_no_names(site):
 
 
 def test_root_is_known_by_a_credential_only_once_and_only_where_it_was_meant_for(site):
-    def credential(path="/v1/status"):
+    def credential(path="/v1/status", address=site.lab.addresses["node1"]):
         munge = munge_socket(Site(str(site.lab.conf), "", ""))
-        return identity.make_credential((site.lab.addresses["node1"], 9400), path, munge)
+        return identity.make_credential((address, 9400), path, munge)
 
-    def withheld(*arguments, **options):
-        return json.loads(get(site.lab, "/v1/status", *arguments, **options)[1])["withheld"]
+    def withheld(credential):
+        return json.loads(get(site.lab, "/v1/status", credential)[1])["withheld"]
 
     used = credential()
     assert secrets_in(get(site.lab, "/v1/status", used)[1]) == set(SECRETS)
     assert "replayed" in withheld(used)
-    assert "another address" in withheld(credential(), node="node2")
+    assert "another address" in withheld(credential(address="127.0.0.2"))
     assert "another address or request" in withheld(credential("/metrics"))
     assert "invalid credential" in withheld("MUNGE:nonsense:")
     assert SCRIPT_SAYS in site.lab.gpuhealth("fleet", "status", "--json").out
@@ -136,11 +136,6 @@ def test_without_private_data_a_known_user_sees_every_job_and_a_stranger_still_n
         set_private_data(site.lab, "jobs")
 
 
-def start_agent(site):
-    site.node.start_agent()
-    until(lambda: f'job_id="{site.jobs[ADA]}"' in get(site.lab, "/metrics")[1])
-
-
 def readable_secrets(site, user):
     """By file. Root names the files, since a user can guess what they cannot list."""
     home = site.node.home
@@ -163,23 +158,17 @@ def test_the_files_name_nobody_to_other_users_and_their_commands_still_work(site
         assert ("leftover.stray" in done.out) == (command[0] != "slurm")
 
 
-def test_an_earlier_releases_files_are_closed(site):
-    node, job = site.node, site.jobs[ADA]
-    node.stop_agent()
+def open_as_an_earlier_release(node):
     (node.home / "state/findings.public.json").unlink()
-    (node.home / "run/slurm/hooks.log").write_text(f"job {job} of {ADA}\n")
+    (node.home / "run/slurm/hooks.log").write_text(f"a job of {ADA}\n")
     for path in (node.home / "state/jobs").glob("*.json"):
         os.removexattr(path, "system.posix_acl_access")
     for pattern in ("state/findings.json", "state/jobs", "state/jobs/*", "run/slurm/jobs", "run/slurm/*.log"):
         for path in node.home.glob(pattern):
             path.chmod(0o755 if path.is_dir() else 0o644)
-    assert len(readable_secrets(site, OPERATOR)) >= 6
-    start_agent(site)
-    until(lambda: not readable_secrets(site, OPERATOR))
-    assert readable_secrets(site, ADA) == {f"state/jobs/{job}.json"}
 
 
-def test_with_no_agent_the_epilog_keeps_a_record_that_only_its_owner_reads(site):
+def test_with_no_agent_only_its_owner_reads_a_record_and_a_new_agent_closes_old_files(site):
     lab, node = site.lab, site.node
     node.stop_agent()
     try:
@@ -188,12 +177,17 @@ def test_with_no_agent_the_epilog_keeps_a_record_that_only_its_owner_reads(site)
         assert lab.users_gpuhealth(BOB, "job", job, "-j", node=node).json["summary"]["user"] == BOB
         assert "withheld" in lab.users_gpuhealth(ADA, "job", job, node=node).err
         assert readable_secrets(site, OPERATOR) == set()
+        open_as_an_earlier_release(node)
+        assert len(readable_secrets(site, OPERATOR)) >= 7
     finally:
-        start_agent(site)
+        node.start_agent()
+        until(lambda: f'job_id="{site.jobs[ADA]}"' in get(lab, "/metrics")[1])
+    until(lambda: not readable_secrets(site, OPERATOR))
+    assert readable_secrets(site, ADA) == {f"state/jobs/{site.jobs[ADA]}.json"}
 
 
 @pytest.mark.platforms
-def test_slurmdbds_private_data_counts_and_an_operator_sees_every_job():
+def test_slurmdbd_hides_jobs_from_all_but_operators_and_an_owner_does_not_wait_for_it():
     options = {"release": NEW, "lab": {"SLURM_LAB_DBD_CONF": "PrivateData=jobs"}}
     with UsersFleet(["h100"], hooks=True, **options) as lab:
         lab.slurm("sacctmgr", "-i", "add", "account", "staff")
@@ -203,6 +197,13 @@ def test_slurmdbds_private_data_counts_and_an_operator_sees_every_job():
         until(lambda: "AdminLevel=Operator" in lab.slurm("scontrol", "show", "assoc_mgr", "flags=users"))
         lab.start_agents("node1")
         job = submit(lab, ADA)
+        [database] = lab.processes("slurmdbd")
+        os.kill(database, signal.SIGSTOP)
+        try:
+            own = lab.users_gpuhealth(ADA, "job", job, "--local", node=lab.node["node1"])
+        finally:
+            os.kill(database, signal.SIGCONT)
+        assert f"Job {job} of {ADA}" in own.out, own.err
         seen = {user: lab.users_gpuhealth(user, "job", job, "--json") for user in USERS}
     assert [seen[user].json["summary"]["user"] for user in (ADA, OPERATOR)] == [ADA, ADA]
     assert "withheld, since Slurm's PrivateData" in seen[BOB].err

@@ -1,9 +1,12 @@
 """Whose jobs a user may see, where Slurm's answer is not a plain one. tests/e2e has the real Slurm."""
 
+import contextlib
+
 import pytest
 
+from gpuhealth.agent.access import Access
 from gpuhealth.core.slurm_settings import Slurm
-from gpuhealth.exporters.identity import ANONYMOUS
+from gpuhealth.exporters.identity import ANONYMOUS, Caller
 from gpuhealth.slurm.controller import Controller
 from gpuhealth.slurm.credentials import Credentials
 from gpuhealth.slurm.private_data import munge_socket, why_hidden
@@ -36,6 +39,19 @@ def site(tmp_path, text):
 def test_what_cannot_be_read_hides_the_jobs(tmp_path, conf, records, expected):
     why = why_hidden(Controller(site(tmp_path, conf), 5), 1000, "ada", records)
     assert expected in why if expected else not why
+
+
+@pytest.mark.parametrize(("owner", "is_asked"), [("4242", False), (None, False), ("bob", True)])
+def test_slurm_is_asked_only_about_another_users_record(tmp_path, owner, is_asked):
+    """Else an owner is refused while slurmdbd is slow, and one `job` sets every node on it."""
+    cluster, program = site(tmp_path, DATABASE), tmp_path / "sacctmgr"
+    program.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\n")
+    program.chmod(0o755)
+    with contextlib.closing(Access(lambda job: {"7": owner}[job])) as access:
+        access.configure(Slurm(conf=cluster.conf, scontrol=cluster.scontrol))
+        viewer = access.identify(Caller("/v1/jobs/7", uid=4242)).result()
+    assert (viewer.may_see("4242"), viewer.may_see("bob")) == (True, False)
+    assert (tmp_path / "asked").exists() == is_asked
 
 
 def test_with_no_slurm_users_do_not_see_each_others_jobs():

@@ -83,7 +83,7 @@ def test_a_certificate_or_a_password_makes_a_caller_known_and_tls_alone_does_not
         def handler(path, viewer):
             return Response(200, "text/plain", viewer.withheld.encode())
 
-        server = Server(Address("127.0.0.1", 0), configure(text), handler, identify=Access().identify)
+        server = Server(Address("127.0.0.1", 0), configure(text), handler, identify=Access({}.get).identify)
         return ask(secure(stack.enter_context(server), certificate), "/", *headers)[::2] == (200, b"")
 
     optional, issued = (
