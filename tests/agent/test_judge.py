@@ -10,6 +10,7 @@ from gpuhealth.core.errors import UsageError
 from gpuhealth.core.findings import Finding
 from gpuhealth.core.schema import fill, parse_yaml
 from gpuhealth.devices.model import (
+    LINK_BLOCK,
     Driver,
     ErrorCounts,
     Gpu,
@@ -376,3 +377,18 @@ def test_a_simulated_finding_never_counts_on_the_real_node(node):
     simulated.add("sdc", [Finding("sdc.unit-mismatch", "fail", "hardware", "rma", "", "", "")])
     node.ledger.adopt(simulated.book())
     assert node.show(("a", 0), ("b", 0)) == set()
+
+
+@pytest.mark.parametrize(("reset_ago", "cleared_by"), [(0, "test"), (60, None)])
+@pytest.mark.parametrize(("id", "block"), [("ecc.uncorrectable", "umc"), ("link.uncorrectable", LINK_BLOCK)])
+def test_the_drivers_own_reset_counts_though_the_rise_is_read_later(id, block, reset_ago, cleared_by):
+    def counts(errors):
+        return "a", {"ecc": ErrorCounts(0, errors), "ecc_by_block": {block: ErrorCounts(0, errors)}}
+
+    node = Node()
+    node.show(counts(0), samples=100)
+    node.show(("a", "unreadable"))
+    node.ledger.recover("reset", "a", node.now - reset_ago)
+    assert node.show(counts(1)) == {(id, "a")}
+    node.ledger.passed("2", {0}, node.now + 1)
+    assert (id, cleared_by) in node.history()

@@ -55,7 +55,7 @@ def check(gpu: Gpu, view: View) -> Iterator[Finding]:
     explained = sram and blocks == ["sram"]
     if new := rise(lost):
         seen = f"{counted(new, 'new uncorrectable ECC error')} in {seconds:.1f} s"
-        yield finding("ecc.uncorrectable", gpu, seen, errors=new, blocks=blocks)
+        yield finding("ecc.uncorrectable", gpu, seen, errors=new, blocks=blocks, window_seconds=seconds)
     elif lost and lost[-1] and not (known(gpu.repair_pending) or known(gpu.repair_failed) or explained):
         seen = f"{counted(lost[-1], 'uncorrectable ECC error')} on record"
         yield finding("ecc.past-errors", gpu, seen, errors=lost[-1], blocks=blocks)

@@ -29,7 +29,9 @@ def _check_error_block(gpu: Gpu, view: View) -> Iterator[Finding]:
     blocks = view.series(gpu, lambda each: each.ecc_by_block)
     totals = [each[LINK_BLOCK].uncorrected for each in blocks if LINK_BLOCK in each]
     if new := rise(totals):
-        yield finding("link.uncorrectable", gpu, counted(new, "new uncorrectable link error"), errors=new)
+        seconds = view.now.monotonic - view.history[0].monotonic
+        seen = counted(new, "new uncorrectable link error")
+        yield finding("link.uncorrectable", gpu, seen, errors=new, window_seconds=seconds)
     elif totals and totals[-1]:
         seen = f"{counted(totals[-1], 'uncorrectable link error')} on record"
         yield finding("link.past-errors", gpu, seen, errors=totals[-1])

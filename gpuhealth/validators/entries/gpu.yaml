@@ -96,7 +96,7 @@ ecc.uncorrectable:
   action: reset
   stops_tests: true
   seen: The uncorrectable count rose
-  clears: reset, reboot
+  clears: reset, reboot, test
   meaning: The GPU is losing data now.
   remedy: Reset the GPU through `gpuhealth agent release` and test it again. If the errors return, return the GPU.
 ecc.storm:
@@ -139,7 +139,7 @@ link.uncorrectable:
   status: fail
   action: reset
   seen: A link's uncorrectable count rose
-  clears: reset, reboot
+  clears: reset, reboot, test
   meaning: A link between GPUs is losing data now.
   remedy: Reset all the GPUs through `gpuhealth agent release`, or reboot. If the errors return, have the baseboard serviced.
 link.unstable:

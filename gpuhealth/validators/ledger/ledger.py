@@ -266,10 +266,10 @@ class Ledger:
 
     def recover(self, by: Clear, pci: str | None, at: float, ids: Collection[str] = ()) -> None:
         """A reset, or the driver's word that the `ids` are over. A reset with no address is every GPU's."""
-        if by == "reset" and self._open:
+        if by == "reset":
             name = f"reset {pci or 'all'}"
             self.remember(name, max(at, self.recall(name) or 0))
-            self.urgent = True
+            self.urgent |= bool(self._open)
         for key, record in list(self._open.items()):
             found = record.finding
             if (
@@ -285,7 +285,9 @@ class Ledger:
         if record.boot != self.boot or not catalogue.needs_reset(found.id, found.status, found.action):
             return False
         places = "all", found.pci, *found.evidence.get("addresses", ())
-        return not any(record.last_seen <= (self.recall(f"reset {x}") or 0) <= until for x in places)
+        # A count rose somewhere in its window, and cannot be read until the driver's own reset has ended.
+        since = record.last_seen - found.evidence.get("window_seconds", 0)
+        return not any(since <= (self.recall(f"reset {x}") or 0) <= until for x in places)
 
     def passed(
         self, test: str, places: Collection[int | None], began: float, only_calls: bool = False
