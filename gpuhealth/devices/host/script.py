@@ -44,12 +44,12 @@ def _programs(command: Sequence[str]) -> list[Path]:
 def _interpreter_failed(command: Sequence[str], output: str, errors: str) -> bool:
     """An interpreter that gives up exits with 1 or 2, as a verdict does, and each has its own wording.
 
-    But it points to a line of the script, or else it has the last word, in words that the script lacks.
+    But it points to a line of the script or a helper, or has the last word, in words that the script lacks.
     """
     programs = _programs(command)
     scripts = [each for each in programs if not _INTERPRETER.fullmatch(each.name)] or programs[-1:]
     names = "|".join(re.escape(str(each)) for each in scripts or command[:1])
-    if re.search(rf"(?:{names})(?:\W+(?:on )?line [0-9]|: ?[0-9]+(?::|$))", errors, re.MULTILINE):
+    if re.search(rf"\bline [0-9]|(?:{names}): ?[0-9]+(?::|$)", errors, re.MULTILINE):
         return True
     if output.strip() or not errors.strip():
         return False

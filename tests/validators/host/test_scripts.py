@@ -65,6 +65,7 @@ CANNOT_RUN = {
     "crlf-if": ("/bin/bash", "if true; then\r\n  echo OK\r\nfi\r\n"),
     "unset": ("/bin/sh", "set -u; echo WARNING: a trial; echo $NEVER_SET\n"),
     "noisy": ("/bin/sh", "seq 9000 >&2; echo checking; . /no/such/library\n"),
+    "helper": ("/bin/sh", f"echo checking; exec {PYTHON} -c 'import no_such_module'\n"),
     "awk": ("/usr/bin/awk -f", "BEGIN { if }\n"),
     "unheard-of": ("", "#!{interpreter}\nanything\n"),
 }
