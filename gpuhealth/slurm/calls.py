@@ -7,6 +7,7 @@ from gpuhealth.core.slurm_settings import Slurm
 from gpuhealth.devices.host import slurm_conf
 from gpuhealth.slurm import notes, quick
 from gpuhealth.store import allocations
+from gpuhealth.validators.plan import TESTS
 
 Call = Mapping[str, Any]  # a finding, as in the JSON of `status`
 
@@ -25,8 +26,9 @@ def held_by(jobs: Iterable[allocations.Allocation | None]) -> set[str] | None:
 
 
 def can_be_met(call: Call, taken: Collection[str]) -> bool:
-    """One that names no GPU needs them all."""
-    return call["pci"] not in taken if call["pci"] else not taken
+    """One that names no GPU needs them all. So does a test of links, which a job's traffic could fail."""
+    needs_all = not call["pci"] or any(x.name == call["retest"] and x.mode == "together" for x in TESTS)
+    return not taken if needs_all else call["pci"] not in taken
 
 
 def can_be_run() -> bool:

@@ -110,7 +110,7 @@ def test_slurms_numbers_give_addresses_or_nothing(given):
 
 def test_a_call_for_a_test_is_due_once_its_own_gpu_is_free():
     first, second, unplaced = found = [
-        {"record": str(number), "action": "test", "clears": ["test"], "pci": pci}
+        {"record": str(number), "action": "test", "clears": ["test"], "pci": pci, "retest": "sdc"}
         for number, pci in enumerate((GPUS[0]["pci"], GPUS[1]["pci"], None))
     ]
     assert calls.due([*found, first | {"action": "watch"}], Slurm()) == found

@@ -71,3 +71,12 @@ def test_a_clusters_tests_are_spread_over_the_day():
     began = [idle_schedule.period_began(Slurm(node=f"gpu{number:03}")) for number in range(480)]
     by_hour = Counter(each % 86400 // 3600 for each in began)
     assert len(by_hour) == 24 and max(by_hour.values()) <= 40
+
+
+@pytest.mark.parametrize(("test", "waits"), [("sdc", False), ("p2p", True), ("allreduce", True)])
+def test_a_test_of_links_waits_for_every_gpu(test, waits):
+    """A job's traffic would slow it, and the job may hold the far end of the link in question."""
+    call = {"pci": "a", "action": "test", "clears": ["test"], "retest": test, "record": "1"}
+    assert calls.due([call], SETTINGS) == [call]
+    allocations.add("7", gpus="b")
+    assert calls.due([call], SETTINGS) == [call] * (not waits)
