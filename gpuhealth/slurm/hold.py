@@ -47,9 +47,9 @@ def end(controller: Controller, node: Node) -> None:
 
 
 def resume_untested(controller: Controller, node: Node) -> None:
-    """Without the waiver, a node that was held would drain itself again for its test."""
-    waiver = [f"comment={(node.comment + _WAIVER).lstrip()}"] * node.reason.startswith((HELD, RETURNING))
-    controller.run("scontrol", "update", f"nodename={node.name}", f"state={node.way_back}", *waiver)
+    """Without the waiver, a node that was held, or has rebooted, would drain itself again for its test."""
+    waiver = f"comment={(node.comment + _WAIVER).lstrip()}"
+    controller.run("scontrol", "update", f"nodename={node.name}", f"state={node.way_back}", waiver)
 
 
 def take_waiver(controller: Controller, node: Node) -> bool:

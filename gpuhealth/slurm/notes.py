@@ -13,7 +13,7 @@ from gpuhealth.core.text import printable
 from gpuhealth.validators.catalogue import finding
 
 HOLDING = "holding"  # the node is drained by us, or may be
-OWES_TEST = "owes-test"  # it was held, and has not been tested since. quick.py looks for this
+OWES_TEST = "owes-test"  # before it may take a job. quick.py looks for this
 
 _LOG_BYTES = 2**20
 _PROBLEM_SECONDS = 3600  # a hook that is not run again cannot withdraw its problem

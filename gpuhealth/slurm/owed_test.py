@@ -1,4 +1,7 @@
-"""The test that a held node owes. The store remembers it over a reboot, and a note tells the quick prolog."""
+"""The test that a node owes once it is held, or has rebooted while drained.
+
+The store remembers it over a reboot, and a note tells the quick prolog.
+"""
 
 import time
 from collections.abc import Sequence
@@ -7,9 +10,10 @@ from gpuhealth.core.config import Config
 from gpuhealth.slurm import notes, results
 from gpuhealth.validators.ledger.desk import Desk
 
-WHY = "it was held, and has not been tested since"
+WHY = "a resume with no test"
 
 _MARK = "held"  # since when
+_DRAINED_IN = "drained in"  # which boot
 
 
 def is_owed() -> bool:
@@ -17,8 +21,13 @@ def is_owed() -> bool:
 
 
 def recall(desk: Desk) -> None:
-    if desk.ledger.recall(_MARK):
-        notes.write(notes.OWES_TEST)
+    """A reboot clears findings with no test, and `scontrol reboot` can then lift the drain as well."""
+    if desk.ledger.recall(_MARK) or desk.ledger.recall(_DRAINED_IN) not in (None, desk.ledger.boot):
+        begin(desk)
+
+
+def note_state(desk: Desk, is_ours: bool) -> None:
+    desk.remember(_DRAINED_IN, desk.ledger.boot if is_ours else None)
 
 
 def begin(desk: Desk) -> None:
@@ -29,6 +38,7 @@ def begin(desk: Desk) -> None:
 def end(desk: Desk) -> None:
     notes.remove(notes.OWES_TEST)
     desk.remember(_MARK, None)
+    note_state(desk, is_ours=False)
 
 
 def has_passed(config: Config, desk: Desk, run: Sequence[str]) -> bool:

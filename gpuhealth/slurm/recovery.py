@@ -66,7 +66,9 @@ def _repair(steward: Steward, program: str, faults: Sequence[Entry], gpus: Seque
     notes.log(f"{program} {'ran out of time' if status is None else f'exited with status {status}'}. {error}")
     # amdgpu logs its resets, so there the program's word is not needed, and is not taken.
     if status == 0 and faults[0]["action"] == "reset" and all(gpu["vendor"] == "nvidia" for gpu in gpus):
-        resets.record(steward.config, resets.ALL, began)
+        named = {each["pci"] for each in faults}
+        are_gpus = named <= {gpu["pci"] for gpu in gpus}  # a link's fault names none
+        resets.record(steward.config, ",".join(named) if are_gpus else resets.ALL, began)
 
 
 def _prepare(steward: Steward, node: Node, watch: Watch) -> bool:

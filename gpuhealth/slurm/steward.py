@@ -51,10 +51,13 @@ class Steward:
     def tests_to_return(self) -> list[str]:
         return results.tests_to_return(self.desk.ledger, self._drained_at())
 
-    def _owes_test(self) -> bool:
+    def _recall_owed_test(self) -> None:
         """The store is asked only until the first look of this boot."""
         if notes.read(_LOOKED) is None:
             owed_test.recall(self.desk)
+
+    def _owes_test(self) -> bool:
+        self._recall_owed_test()
         return owed_test.is_owed()
 
     def _note_once(self, kind: DeedKind, faults: Sequence[Entry], job: str) -> None:
@@ -121,7 +124,7 @@ class Steward:
         return True
 
     def _keep_out_until_tested(self, job: str) -> bool:
-        """A held node that is resumed by hand is drained once more. If the person insists, it stays."""
+        """If it is resumed untested, it is drained once more. If a person then insists, it stays."""
         if (is_out := self._look(()).is_out) or not owed_test.is_owed():
             notes.withdraw("budget")
             return is_out
@@ -140,7 +143,7 @@ class Steward:
             return False
         notes.withdraw("budget")
         if outcome:
-            self.note("returning", f"a person resumed it, but {owed_test.WHY}", job=job)
+            self.note("returning", f"drained again, after {owed_test.WHY}", job=job)
         else:
             self.note("resumed", "by a person")
         owed_test.end(self.desk)
@@ -154,6 +157,7 @@ class Steward:
 
     def _look(self, faults: Sequence[Entry]) -> Node:
         node = self.controller.node()
+        self._recall_owed_test()
         notes.write(_LOOKED)
         budget.withdraw_claim(self.controller, node)
         if hold.take_waiver(self.controller, node):
@@ -161,9 +165,12 @@ class Steward:
             owed_test.end(self.desk)
         if node.is_ours:
             notes.write(HOLDING)
+            owed_test.note_state(self.desk, is_ours=True)
             self._keep_reason_true(node, faults)
         elif not (faults and node.is_out):  # under another's drain, one call a time is enough
             notes.remove(HOLDING)
+        if not node.is_ours and (node.is_out or not faults):  # else a drain is about to be made
+            owed_test.note_state(self.desk, is_ours=False)
         return node
 
     def _keep_reason_true(self, node: Node, faults: Sequence[Entry]) -> None:

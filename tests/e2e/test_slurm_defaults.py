@@ -90,6 +90,45 @@ def test_a_held_node_returns_only_through_a_test():
 
 
 @pytest.mark.platforms
+def test_a_node_that_slurm_returns_after_a_reboot_is_tested_first():
+    with Cluster(["h100"], DEFAULTS, "HealthCheckInterval=3600") as cluster:
+        [node] = cluster.simulated
+        boot_id = node.root / "proc/sys/kernel/random/boot_id"
+
+        def reboot(*faults):
+            before = boot_id.read_text()
+            node.set(*faults)
+            until(lambda: boot_id.read_text() != before)
+            for note in ("holding", "looked", "owes-test", "gres"):
+                (node.home / "run/slurm" / note).unlink(missing_ok=True)
+
+        def prolog():
+            return node.hook("prolog", SLURM_JOB_ID=70, SLURM_JOB_GPUS=0).status
+
+        def resume():
+            cluster.slurm("scontrol", "update", "nodename=node1", "state=resume")
+
+        # As `scontrol reboot ASAP nextstate=RESUME` does.
+        node.set("xid:gpu=1,code=119")
+        until(lambda: prolog() == 87)
+        reboot("reboot")
+        resume()
+        assert (prolog(), (node.reason or "").startswith("gpuhealth: returning")) == (87, True)
+        until(lambda: node.hook("healthcheck").status == 0 and node.reason is None)
+        assert node.stored()["results"]
+
+        # A held node that a person has taken over, and whose fault is the first thing seen in the next boot.
+        node.set("reboot", "xid:gpu=1,code=64")
+        until(lambda: prolog() == 87)
+        drain(cluster, "node1", "ticket 17")
+        reboot("reboot:number=2")
+        assert node.hook("healthcheck").status == 0
+        assert node.command("findings", "clear", "--all").status == 0
+        resume()
+        assert (prolog(), (node.reason or "").startswith("gpuhealth: returning")) == (87, True)
+
+
+@pytest.mark.platforms
 def test_a_node_that_needs_a_reset_stays_drained_until_it_has_had_one():
     with Cluster(["mi300x"], DEFAULTS, "HealthCheckInterval=3600") as cluster:
         [node] = cluster.simulated
@@ -104,6 +143,22 @@ def test_a_node_that_needs_a_reset_stays_drained_until_it_has_had_one():
         assert node.reason.startswith("gpuhealth: amdgpu.poison-consumed")
         node.set(poison, "kernel-log:gpu=1,rule=amdgpu.reset-done")
         until(lambda: node.reason is None)
+
+
+@pytest.mark.platforms
+def test_a_repairs_word_covers_only_the_gpus_that_it_was_given():
+    with Cluster(["h100"], DEFAULTS, "HealthCheckInterval=3600") as cluster:
+        [node] = cluster.simulated
+        (node.root / ".simulated").unlink()
+        node.configure(**DEFAULTS, repair="/bin/true")
+        node.set("xid:gpu=0,code=109", "xid:gpu=1,code=119")
+        node.start_agent()
+        until(lambda: "resumed" in node.log)
+        ways = {
+            each["id"]: each["cleared_by"]
+            for each in node.command("findings", "--all", "--json").json["findings"]
+        }
+        assert ways["xid.119"] == "reset" and ways["xid.109"] != "reset"
 
 
 def test_idle_gpus_are_tested_daily_with_no_setting():
