@@ -38,6 +38,8 @@ def make_pin(settings: dict[str, Any], request: Request) -> str:
     """`DIGEST` for an image, `VENDOR=DIGEST,...` for a catalogue name."""
 
     def resolve(source: str) -> str:
+        if warm.is_file(source):
+            return ""
         try:
             known = warm.resolved(settings, source)
             return str(known or slow_images().resolve(settings, source, request.environment) or "")

@@ -7,9 +7,8 @@ import os
 import sys
 
 from gpuhealth.containers.lean import Obstacle, allow_slow_imports, decode, encode, explain, say
-from gpuhealth.containers.runtime import cached_settings, files, holder, names, unsaved
+from gpuhealth.containers.runtime import cached_settings, files, names, unsaved
 from gpuhealth.containers.runtime.request import Request
-from gpuhealth.containers.runtime.start import start
 from gpuhealth.containers.runtime.state import Node
 
 TYPE_CHECKING = False
@@ -20,6 +19,10 @@ if TYPE_CHECKING:
 
 
 def _start(settings: dict[str, Any], request: Request) -> None:
+    # Here, since srun waits for `pin`, which needs none of it.
+    from gpuhealth.containers.runtime import holder
+    from gpuhealth.containers.runtime.start import start
+
     facts, node = start(settings, request), Node(settings)
     try:
         if request.text("agreement"):
