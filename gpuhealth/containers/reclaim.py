@@ -11,8 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 from gpuhealth.containers.runtime import bases
+from gpuhealth.containers.runtime.state import Node
 from gpuhealth.containers.store import disk, places, users
 from gpuhealth.containers.store.area import Area
+from gpuhealth.core.errors import CannotRunError
 
 _UNUSED_DAYS = (30, 7, 1)
 _SECONDS_FOR_A_USER = 600
@@ -27,6 +29,10 @@ def _evict(settings: dict[str, Any], uid: int, directory: str, before: float) ->
     os.setgroups([])
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
+    with suppress(OSError, CannotRunError):  # Otherwise these wait for the user's next container.
+        node = Node(settings)
+        node.discard_old_tmps()
+        node.sweep()
     with suppress(OSError):
         bases.keep(settings, home)
         area = Area(f"{directory}/{places.FORMAT}")

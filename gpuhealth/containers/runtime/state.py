@@ -71,10 +71,13 @@ class Node:
         os.makedirs(path, exist_ok=True)
         os.chmod(path, 0o1777)
         os.utime(path)
-        for other in files.listing(self.job_tmp("")):
-            if _is_old(self.job_tmp(other)) and all(each["job"] != other for each in self.uses()):
-                self.discard(self.job_tmp(other))
+        self.discard_old_tmps()
         return path
+
+    def discard_old_tmps(self) -> None:
+        for job in files.listing(self.job_tmp("")):
+            if _is_old(self.job_tmp(job)) and all(each["job"] != job for each in self.uses()):
+                self.discard(self.job_tmp(job))
 
     def uses(self, key: str | None = None) -> list[Facts]:
         """Those whose holder is alive, of one name or of all."""
@@ -96,7 +99,8 @@ class Node:
     def discard(self, path: str) -> str:
         """Moves it out of the way at once, to where a sweep finds it."""
         bin_path = f"{self.run}/{files.token()}"
-        try:  # noqa: SIM105 (contextlib is slow to import)
+        try:
+            os.chmod(path, 0o700)  # A job may have closed it, and a move writes to a directory.
             os.rename(path, bin_path)
         except FileNotFoundError:
             pass

@@ -63,6 +63,18 @@ def _save(settings: dict[str, Any], request: Request) -> None:
     squash.write(Node(settings), _to_save(request), request.save)
 
 
+def _stop(settings: dict[str, Any], request: Request) -> None:
+    """The earlier plugin's `save`. A step that runs during an upgrade keeps the plugin that it began with."""
+    allow_slow_imports()
+    from gpuhealth.containers.runtime import squash
+
+    node = Node(settings)
+    if not (use := next((x for x in node.uses() if str(x["pid"]) == request.text("pid")), None)):
+        raise Obstacle("The container had already ended, so it was not saved.")
+    request.key = os.path.basename(use["path"]).rpartition("@")[0]
+    squash.write(node, unsaved.to_save(request, use), request.save)
+
+
 def _drop_save(settings: dict[str, Any], request: Request) -> None:
     """After a save that failed, was killed or never began."""
     files.remove_tree(_to_save(request)["partial"])
@@ -92,6 +104,7 @@ def _remove_job(settings: dict[str, Any], request: Request) -> None:
 
 
 _VERBS = {"start": _start, "save": _save, "drop-save": _drop_save, "pin": _pin, "remove-job": _remove_job}
+_VERBS["stop"] = _stop
 
 
 def main(arguments: list[str]) -> int:

@@ -100,6 +100,26 @@ def test_the_tmp_of_a_job_whose_epilog_never_ran_goes_once_it_is_old(site):
     )
 
 
+def test_a_tmp_that_its_job_has_made_read_only_is_removed_too(site):
+    jobs = site.top / f"node/user-{UID}/run/.tmp"
+    for job in (81, 82):
+        site.once("touch /tmp/left; chmod 555 /tmp", job=job)
+    os.utime(jobs / "81", (0, 0))
+    site.once("true", job=83)
+    assert (site.entry("remove-job", job=82).status, list(jobs.glob("8?/left"))) == (0, [])
+
+
+def test_a_step_that_began_under_the_earlier_plugin_is_saved(site):
+    """That plugin sends the start's request again, with the holder's pid."""
+    box = site.start(writable=1, save="across.sqsh")
+    box.sh("echo work > /work")
+    assert site.entry("stop", pid=box.pid, **box.flags).status == 0
+    box.end()
+    assert site.once("cat /work", image="across.sqsh") == "work"
+    assert not list(site.top.glob("node/*/containers/unsaved-*"))
+    assert "had already ended" in site.entry("stop", pid=box.pid, **box.flags).err
+
+
 def test_an_images_own_mounts_never_stop_a_start(site):
     image = Image([base_layer()], volumes=["/", "/bin/busybox", "/proc/x", "/new"])
     assert site.once("touch /new/a; ls /new", image=image.oci_archive(site.top / "volumes.tar")) == "a"

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from gpuhealth.containers import images
+from gpuhealth.containers.runtime import files
 from gpuhealth.core.errors import CannotRunError
 from tests.containers.store.rig import obtain, settings_for, stored, tree
 from tests.support.command import run, wait_for
@@ -213,3 +214,23 @@ def test_the_health_check_frees_a_disk_that_users_have_filled_together(node, sma
     wait_for(lambda: "last-month" not in left() and not stored(node.settings, "work"), 60)
     assert run("container", "prune", env=variables).status == 0
     assert left() == {"kept", "last-week", "today"}
+
+
+def test_root_frees_what_killed_containers_have_left_on_a_full_disk(node, small_disk, tmp_path):
+    node.archive({"layer": "1"})
+    folders = ["@killed", ".tmp/1", ".tmp/2", "@running"]
+    node.run(
+        ALICE,
+        "from gpuhealth.containers.store import places\n"
+        "pull('./image'); os.chdir(places.user_directory(settings))\n"
+        f"for x in {folders}: os.makedirs('run/' + x); open(f'run/{{x}}/big', 'wb').write(bytes(22 * 2**20))",
+    )
+    runs = node.store / f"user-{ALICE}/run"
+    os.utime(runs / ".tmp/1", (0, 0))
+    (config := tmp_path / "config.yaml").write_text(f"containers: {{store: {node.store}}}")
+    holder = files.lock_directory(str(runs / "@running"))
+    try:
+        assert run("container", "prune", env={"GPUHEALTH_CONFIG": str(config)}).status == 0
+    finally:
+        os.close(holder)
+    assert [(runs / x).exists() for x in folders] == [False, False, True, True]
