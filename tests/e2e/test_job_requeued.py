@@ -1,5 +1,7 @@
 """`job` on a real Slurm, for jobs that did not run once and to their end."""
 
+import json
+
 import pytest
 
 from tests.support.cluster import ENFORCE, NEW, until
@@ -19,10 +21,12 @@ def test_every_run_of_a_requeued_job_is_reported(release):
         def report(job):
             return " ".join(fleet.gpuhealth("job", job).out.split())
 
-        # The agent still only observes, so it is the prolog that finds the fault.
+        # Only the prolog enforces. What the agent starts would otherwise drain before the job comes.
+        enforcing, prolog = first.home / "enforcing.yaml", first.hooks / "prolog"
+        enforcing.write_text(json.dumps({"slurm": ENFORCE}))
+        prolog.write_text(prolog.read_text().replace(str(first.config), str(enforcing)))
         first.set("ecc:gpu=1")
         first.wait_for_verdict("fail")
-        first.configure(**ENFORCE)
         job = fleet.submit("sleep 600")
         until((fleet.node["node2"].home / f"{job}.out").exists)
         until(lambda: fleet.gpuhealth("job", job, "--json").json["summary"])
