@@ -173,6 +173,19 @@ def test_a_name_that_means_another_image_on_one_node_stops_the_step(cluster):
     assert cluster.srun(named, cluster.v1, script="true").err == ""
 
 
+def test_the_parts_of_a_heterogeneous_step_are_compared_too(cluster):
+    def in_two_parts(*options, script):
+        command = "sh", "-c", script
+        return cluster.as_user("srun", "--quiet", "-N1", *options, *command, ":", "-N1", *command)
+
+    named = "--container-name=parts"
+    cluster.lines(named, cluster.v1, script="true")
+    mixed = in_two_parts(named, cluster.v2, script="sleep 5; echo outlasted")
+    assert (mixed.status != 0, mixed.out, "different images" in mixed.err) == (True, "", True), mixed.err
+    same = in_two_parts(cluster.v2, script="cat /version; echo $SLURM_GPUHEALTH_PIN")
+    assert (same.status, same.out.count("v2\n"), same.out.count("sha256:")) == (0, 2, 2), same.err
+
+
 @pytest.mark.platforms
 def test_a_name_whose_tag_has_moved_stops_the_step_only_where_the_nodes_differ(cluster):
     image = f"--container-image={cluster.registry.push(version('old'), 'moving')}"

@@ -18,7 +18,7 @@ from tests.support.shared import REPOSITORY
 from tests.support.users_python import UsersPython
 
 USER, UID = "ada", 4242
-_AT_ONCE = "sched_min_interval=0,batch_sched_delay=0,sched_interval=1"
+_AT_ONCE = "sched_min_interval=0,batch_sched_delay=0,sched_interval=1,bf_interval=1"
 
 
 class ContainerCluster(Cluster):

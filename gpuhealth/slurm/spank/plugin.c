@@ -36,15 +36,19 @@ CALLBACK(init_post_opt)
         if ((runs_users_tasks = step.id != SLURM_EXTERN_CONT))
             prepare_step(spank);
     } else if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR) {
-        parts++;
-        unsetenv(CARRIED_PIN);
-        unsetenv(CARRIED_AGREEMENT);
+        if (++parts == 1) {
+            unsetenv(CARRIED_PIN);
+            unsetenv(CARRIED_AGREEMENT);
+        }
         settle_options(environ);
         if (mistake)
             fail("%s", mistake);
         hand_options_on();
         if (wants_container())
             set_guard();
+        /* What local_user_init sets reaches only one of the parts. */
+        if (parts > 1 && spank_context() == S_CTX_LOCAL && wants_container() && !getenv(CARRIED_AGREEMENT))
+            pin_image(0);
     }
     return 0;
 }
@@ -52,9 +56,8 @@ CALLBACK(init_post_opt)
 CALLBACK(local_user_init)
 {
     uint32_t nodes = 0;
-    if (parts == 1)
-        spank_get_item(spank, S_JOB_NNODES, &nodes);
-    if (wants_container() && nodes != 1)
+    spank_get_item(spank, S_JOB_NNODES, &nodes);
+    if (parts == 1 && wants_container() && nodes != 1)
         pin_image(nodes);
     return 0;
 }
