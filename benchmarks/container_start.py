@@ -15,6 +15,7 @@ LAYERS, SMALL_FILES, LARGE_FILE_BYTES = 15, 8000, 100 * 10**6
 TIMER = """
 import json, subprocess, sys, time
 def seconds(flags):
+    time.sleep(0.1)  # or the epilog of the job before would slow every case but the first
     started = time.perf_counter()
     subprocess.run(["srun", "--quiet", "--gres=gpu:1", *flags, "true"], check=True)
     return time.perf_counter() - started
