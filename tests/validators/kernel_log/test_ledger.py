@@ -93,8 +93,8 @@ def test_an_xid_counts_once_whoever_sees_it_first(node):
 def test_a_log_that_comes_back_does_not_reopen_what_was_cleared(node):
     node.happen("xid.48")
     node.hear(48, since=0)
-    node.ledger.passed("2", {0}, time.time())
-    assert node.log() == []
+    node.ledger.recover("reset", PCI, time.time())
+    assert node.open() == node.log() == []
 
 
 def test_unknown_errors_of_many_polls_stay_one_record_that_lists_them_all(node):
