@@ -11,7 +11,7 @@ from gpuhealth.cli.common import Parsed, config_option, emit, json_option, stric
 from gpuhealth.core import config
 from gpuhealth.core.config import Config
 from gpuhealth.core.errors import UsageError, suggest
-from gpuhealth.core.findings import Finding, exit_status
+from gpuhealth.core.findings import exit_status
 from gpuhealth.core.plain import plain
 from gpuhealth.core.schema import parse_seconds
 from gpuhealth.core.text import printable
@@ -54,21 +54,18 @@ def command(
             raise UsageError(f"Put the options after `{context.invoked_subcommand}`.")
         return 0
     desk = Desk(settings := config.load(config_path))
+    if desk.is_empty and not _has_a_gpu(settings):  # on a login node, a pass would be taken for the cluster's
+        found = finding("node.no-gpu", None, "This machine has no GPU, and the record is its own")
+        remedy = "Run `gpuhealth fleet status` for the cluster, or run this on a GPU node."
+        desk.other_doubts.append(replace(found, remedy=remedy))
     items = [each for each in desk.items(gpus) if everything or each.record.closed is None]
-    doubts = desk.doubts or _if_no_gpu_node(desk, settings)
-    emit((records.render_json if as_json else records.render)(desk, items, doubts))
-    return exit_status(records.verdict(desk, items, doubts), strict)
+    emit((records.render_json if as_json else records.render)(desk, items))
+    return exit_status(desk.verdict(items), strict)
 
 
-def _if_no_gpu_node(desk: Desk, settings: Config) -> list[Finding]:
-    """On a login node, a pass would be taken for the cluster's."""
-    book, devices = desk.ledger.book(), pci.gpu_like_devices()
-    if book.records or book.results or any(x.value for name, x in book.marks.items() if "seats" in name):
-        return []
-    if any(x.has_driver() or any(map(x.is_gpu, devices)) for x in (AmdSource(settings), NvidiaSource())):
-        return []
-    found = finding("node.no-gpu", None, "This machine has no GPU, and the record is its own")
-    return [replace(found, remedy="Run `gpuhealth fleet status` for the cluster, or run this on a GPU node.")]
+def _has_a_gpu(settings: Config) -> bool:
+    devices = pci.gpu_like_devices()
+    return any(x.has_driver() or any(map(x.is_gpu, devices)) for x in (AmdSource(settings), NvidiaSource()))
 
 
 def _given(name: str) -> Any:

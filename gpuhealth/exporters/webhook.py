@@ -139,8 +139,9 @@ class Announcer:
     def take(self, state: NodeState) -> None:
         if self.target is None:
             return
-        kept = self._ledger.recall("webhook") or {"verdict": "pass", "waiting": []}
-        last, waiting, told = kept["verdict"], kept["waiting"], kept.get("told", [])
+        kept: dict[str, Any] = {"verdict": "pass", "waiting": [], "told": []}
+        kept |= self._ledger.recall("webhook") or {}
+        last, waiting, told = kept["verdict"], kept["waiting"], kept["told"]
         failures = _failures(state)
         new = [each for key, each in failures.items() if key not in told]
         if new or (state.verdict != last and (state.settled or state.verdict == "fail")):
@@ -151,7 +152,7 @@ class Announcer:
             if self._is_done(self.target, *(self._errand.answer or (0, self._errand.detail))):
                 waiting = waiting[1:]
             self._errand = None
-        if (now := {"verdict": last, "waiting": waiting, "told": told}) != {"told": []} | kept:
+        if (now := {"verdict": last, "waiting": waiting, "told": told}) != kept:
             self._ledger.remember("webhook", now)
             self._ledger.urgent = True
         if waiting and not self._errand and time.monotonic() >= self._next_try:

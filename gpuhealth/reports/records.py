@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from gpuhealth.core.findings import Finding, Status, rank, worst
+from gpuhealth.core.findings import rank
 from gpuhealth.core.plain import plain
 from gpuhealth.core.text import counted
 from gpuhealth.reports.diagnosis import describe, lead
@@ -37,19 +37,15 @@ def item_entry(item: Item) -> dict[str, Any]:
     }
 
 
-def verdict(desk: Desk, items: Sequence[Item], doubts: Sequence[Finding]) -> Status:
-    return worst([desk.verdict(items), *(each.status for each in doubts)])
-
-
-def document(desk: Desk, items: Sequence[Item], doubts: Sequence[Finding]) -> dict[str, Any]:
+def document(desk: Desk, items: Sequence[Item]) -> dict[str, Any]:
     simulated = desk.ledger.simulated
-    found = [*(finding_entry(each, simulated) for each in doubts), *map(item_entry, items)]
-    body = {"verdict": verdict(desk, items, doubts), "findings": found, "silences": desk.silences()}
+    found = [*(finding_entry(each, simulated) for each in desk.doubts), *map(item_entry, items)]
+    body = {"verdict": desk.verdict(items), "findings": found, "silences": desk.silences()}
     return dict(plain(heading(socket.gethostname(), simulated) | body))
 
 
-def render_json(desk: Desk, items: Sequence[Item], doubts: Sequence[Finding]) -> str:
-    return json.dumps(document(desk, items, doubts), indent=2)
+def render_json(desk: Desk, items: Sequence[Item]) -> str:
+    return json.dumps(document(desk, items), indent=2)
 
 
 def silence_line(silence: Silence) -> str:
@@ -66,10 +62,10 @@ def _fate(item: Item) -> str:
     return f"{record.closed_by}{note}, after {duration(record.closed - record.opened)}"
 
 
-def render(desk: Desk, items: Sequence[Item], doubts: Sequence[Finding]) -> str:
+def render(desk: Desk, items: Sequence[Item]) -> str:
     page = Page()
     page.line(f"gpuhealth findings on {socket.gethostname()}", bold=True)
-    standing = [(each, False) for each in doubts]
+    standing = [(each, False) for each in desk.doubts]
     standing += [(each.finding, each.record.simulated) for each in items if each.counts]
     standing.sort(key=lambda each: (rank(each[0].status), each[0].blame == "application"))
     for found, simulated in standing:
@@ -99,7 +95,5 @@ def render(desk: Desk, items: Sequence[Item], doubts: Sequence[Finding]) -> str:
     for silence in silences:
         page.line(silence_line(silence))
     page.gap()
-    page.line(
-        f"({counted(len(standing), 'open finding')} on record)", lead=verdict(desk, items, doubts).upper()
-    )
+    page.line(f"({counted(len(standing), 'open finding')} on record)", lead=desk.verdict(items).upper())
     return str(page)

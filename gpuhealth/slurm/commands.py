@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 from gpuhealth.core.child import die_with_parent
 from gpuhealth.core.config import Config
@@ -55,6 +55,18 @@ def run(
             _end(process)
         texts = [file.seek(0) or file.read(2**26).decode(errors="replace") for file in (out, errors)]
     return status, str(texts[0]), str(texts[1]).strip().rpartition("\n")[2][:300]
+
+
+def start_detached(command: Sequence[str], output: IO[bytes] | int = subprocess.DEVNULL) -> None:
+    """For work that outlasts a health check, which Slurm kills after a minute."""
+    subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        env=environment(),
+        start_new_session=True,
+    )
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

@@ -1,7 +1,5 @@
 """What Slurm's health check runs, and the agent too: drain if need be, and start what takes longer."""
 
-import subprocess
-
 from gpuhealth.core import config
 from gpuhealth.core.config import Config
 from gpuhealth.slurm import assessment, calls, commands, idle, idle_schedule, notes, recovery
@@ -27,16 +25,8 @@ def run(settings: Config) -> None:
     with notes.lock(_WORK) as nobody_works:
         start = nobody_works and _has_work(steward, found) and notes.read("problems/controller") is None
     if start:
-        # Apart from us, since Slurm kills a health check after a minute.
         with notes.path("hooks.log").open("ab") as log:
-            subprocess.Popen(
-                [*commands.GPUHEALTH, "slurm", "work"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=commands.environment(),
-                start_new_session=True,
-            )
+            commands.start_detached([*commands.GPUHEALTH, "slurm", "work"], log)
 
 
 def work(settings: Config) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from gpuhealth.core.config import Config
 from gpuhealth.validators import plan
 from gpuhealth.validators.ledger import LEVEL_2, Ledger
+from gpuhealth.validators.requested_tests import REQUESTABLE
 
 
 def not_passed_since(
@@ -28,5 +29,4 @@ def tests_to_return(ledger: Ledger, drained: float) -> list[str]:
         for each in ledger.book().records
         if each.simulated == ledger.simulated and each.finding.drain and (each.closed or drained) >= drained
     )
-    own = {test.name for test in plan.TESTS if test.loads and test.mode != "command"}
-    return list(dict.fromkeys([LEVEL_2, *(name for name in failed if name in own)]))
+    return list(dict.fromkeys([LEVEL_2, *(name for name in failed if name in REQUESTABLE)]))

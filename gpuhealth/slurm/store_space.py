@@ -1,7 +1,6 @@
 """The health check's care for the disk under the layer store."""
 
 import os
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -15,18 +14,10 @@ _TRIED, _SECONDS_BETWEEN_TRIES = "reclaim-tried", 3600
 
 
 def free_if_crowded(config: Config) -> None:
-    """Apart from us, since it can take minutes."""
     with suppress(UsageError, OSError):
         if os.geteuid() or notes.age(_TRIED) < _SECONDS_BETWEEN_TRIES:
             return
         if users.on_crowded_disk(settings.load(config)["store"]):
             notes.write(_TRIED)
             notes.log("The layer store's disk is nearly full, so users' unused layers are being evicted.")
-            subprocess.Popen(
-                [sys.executable, "-I", "-m", "gpuhealth.containers.reclaim"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=commands.environment(),
-                start_new_session=True,
-            )
+            commands.start_detached([sys.executable, "-I", "-m", "gpuhealth.containers.reclaim"])

@@ -58,7 +58,7 @@ def _level_1(config: Config, missing: list[str]) -> Report:
 
 def _stored(desk: Desk, missing: list[str]) -> Document:
     items, ledger = desk.items(), desk.ledger
-    document = records.document(desk, items, desk.doubts)
+    document = records.document(desk, items)
     losses = [each.finding for each in items if each.counts and each.finding.id == "store.damaged"]
     missing += [f"The stored findings: {each.summary}" for each in (*desk.doubts, *losses)]
     if not desk.doubts and not files.may_write() and not os.access(files.copy_path(), os.F_OK):

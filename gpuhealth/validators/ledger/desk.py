@@ -60,6 +60,7 @@ class Desk:
         self._ledgers = [self.ledger, *([] if self.ledger.simulated else [Ledger(config, True, "")])]
         self._off = plan.choose("1", plan.parameters(config)).switched_off()
         self._keeper = Keeper(self.ledger, config.timeouts.store, writes=False)
+        self.other_doubts: list[Finding] = []  # the caller's, which count while the store has none
         self._sync()
 
     def _sync(self, change: Change = unchanged) -> None:
@@ -70,7 +71,13 @@ class Desk:
 
     @property
     def doubts(self) -> list[Finding]:
-        return self._keeper.findings()
+        return self._keeper.findings() or self.other_doubts
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no finding, no result and no GPU on record."""
+        book = self.ledger.book()
+        return not (book.records or book.results or any(each.seats.memory for each in self._ledgers))
 
     def gpu_ids(self, choice: str) -> set[str]:
         """By index, PCI address, UUID or serial, also of a GPU that has left."""
